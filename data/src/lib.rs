@@ -1,0 +1,1 @@
+//! Steps, verdicts, importers, splits, prompt layout and metrics for guardsmith

@@ -1,0 +1,1 @@
+//! Judge an agent's tool calls with a guard exported by guardsmith

@@ -1,0 +1,1 @@
+//! Batched and constrained generation over shared prefixes

@@ -1,0 +1,93 @@
+"""Put libtorch in the user's cache and print its folder.
+
+It comes from PyTorch's wheels through pip, so it arrives wherever pip works. A machine without a
+GPU keeps only the 500 MB that the CPU needs.
+"""
+
+from __future__ import annotations
+
+import argparse
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+TORCH_VERSION = "2.11.0"
+# libtorch_cpu links to these two even where there is no GPU.
+CUDA_RUNTIME_WHEELS = ["nvidia-cuda-runtime==13.0.96", "nvidia-cuda-cupti==13.0.85"]
+CPU_LIBRARIES = {
+    "libtorch.so",
+    "libtorch_cpu.so",
+    "libc10.so",
+    "libgomp.so.1",
+    "libcudart.so.13",
+    "libcupti.so.13",
+}
+# Only the wheels' C++ parts are used, so the local Python's version is of no concern.
+ANY_PYTHON = ["--only-binary=:all:", "--python-version", "3.11"]
+
+
+def has_gpu() -> bool:
+    if shutil.which("nvidia-smi") is None:
+        return False
+    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
+    return listing.returncode == 0 and "GPU" in listing.stdout
+
+
+def pip(*arguments: str) -> None:
+    command = [sys.executable, "-m", "pip", *arguments]
+    if subprocess.run(command, stdout=sys.stderr, check=False).returncode != 0:
+        sys.exit(
+            f"error: pip could not fetch PyTorch {TORCH_VERSION}. Mend the fault above, "
+            "or set LIBTORCH to the `torch` folder of an installed copy."
+        )
+
+
+def fetch_cpu_subset(destination: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=destination.parent) as wheels:
+        requirements = [f"torch=={TORCH_VERSION}", *CUDA_RUNTIME_WHEELS]
+        pip("download", "--no-deps", "--dest", wheels, *ANY_PYTHON, *requirements)
+        libraries = destination / "torch" / "lib"
+        libraries.mkdir(parents=True)
+        for wheel in Path(wheels).glob("*.whl"):
+            with zipfile.ZipFile(wheel) as archive:
+                for member in archive.namelist():
+                    name = Path(member).name
+                    if member.startswith("torch/include/"):
+                        archive.extract(member, destination)
+                    elif name in CPU_LIBRARIES:
+                        with archive.open(member) as source, (libraries / name).open("wb") as copy:
+                            shutil.copyfileobj(source, copy)
+
+
+def fetch_cuda_build(destination: Path) -> None:
+    pip("install", "--target", str(destination), *ANY_PYTHON, f"torch=={TORCH_VERSION}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cache", type=Path, help="the folder that keeps downloads")
+    cache: Path = parser.parse_args().cache
+    flavour = os.environ.get("GUARDSMITH_LIBTORCH") or ("cuda" if has_gpu() else "cpu")
+    if flavour not in ("cpu", "cuda"):
+        sys.exit(f"error: GUARDSMITH_LIBTORCH is {flavour!r}; set it to cpu or cuda, or unset it")
+
+    folder = cache / f"libtorch-{TORCH_VERSION}-{flavour}"
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / "libtorch.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            print(f"Fetching libtorch {TORCH_VERSION} ({flavour}) into {folder}", file=sys.stderr)
+            partial = folder.with_name(folder.name + ".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            (fetch_cuda_build if flavour == "cuda" else fetch_cpu_subset)(partial)
+            partial.rename(folder)
+    print(folder / "torch")
+
+
+if __name__ == "__main__":
+    main()

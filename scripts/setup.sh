@@ -1,0 +1,50 @@
+# Sourced by the other scripts. Checks the tools, provides libtorch, and sets $root and $cache.
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/guardsmith
+
+fail() {
+  echo "error: $1" >&2
+  exit 2
+}
+
+need() {
+  command -v "$1" >/dev/null || fail "$1 was not found. $2"
+}
+
+# Prints the bin folder of a cached virtual environment that holds scripts/requirements/$1.txt.
+python_environment() {
+  local requirements=$root/scripts/requirements/$1.txt folder=$cache/python-$1
+  if ! cmp -s "$requirements" "$folder/requirements.txt"; then
+    echo "Installing the Python packages of $requirements into $folder" >&2
+    python3 -m venv "$folder" >&2 ||
+      fail "Python can't make a virtual environment. On Debian or Ubuntu, install python3-venv."
+    "$folder/bin/pip" install --quiet --no-compile --requirement "$requirements" >&2 ||
+      fail "pip could not install $requirements. Mend the fault above and run this again."
+    cp "$requirements" "$folder/requirements.txt"
+  fi
+  echo "$folder/bin"
+}
+
+build_guardsmith() {
+  (cd "$root" && cargo build --release --locked --package guardsmith "$@")
+  guardsmith=$(cd "$root" && realpath "${CARGO_TARGET_DIR:-target}/release/guardsmith")
+}
+
+need cargo "Install Rust 1.95 or later from https://rustup.rs."
+need "${CXX:-c++}" "Install a C++ compiler (on Debian or Ubuntu, g++)."
+
+if [ -n "${LIBTORCH:-}" ]; then
+  [ -f "$LIBTORCH/lib/libtorch_cpu.so" ] ||
+    fail "LIBTORCH is $LIBTORCH, which has no lib/libtorch_cpu.so. Point it at the \`torch\` folder of PyTorch 2.11.0, or unset it."
+  libtorch=$(realpath "$LIBTORCH")
+else
+  need python3 "Install Python 3 with pip, or set LIBTORCH to a copy of libtorch 2.11.0."
+  libtorch=$(python3 "$root/scripts/fetch_libtorch.py" "$cache")
+fi
+
+# .cargo/config.toml names this link, so that plain cargo commands find the same copy.
+if [ "$(readlink "$root/.libtorch" || true)" != "$libtorch" ]; then
+  ln -sfn "$libtorch" "$root/.libtorch"
+fi

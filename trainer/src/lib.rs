@@ -1,0 +1,1 @@
+//! GRPO training, checkpoints, calibration and export of guards
