@@ -1,0 +1,62 @@
+//! The crate's one error type.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use crate::message::shown;
+
+/// A result whose error is this crate's [`Error`].
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A failure, with a whole message that is ready to print.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Kind);
+
+#[derive(Debug, thiserror::Error)]
+enum Kind {
+    #[error("{0}")]
+    Input(String),
+    #[error("{}: {cause}", shown(path))]
+    Io { path: PathBuf, cause: io::Error },
+}
+
+impl Error {
+    /// Bad usage or input. The message should name the place and the mend.
+    pub fn input(message: impl Into<String>) -> Self {
+        Self(Kind::Input(message.into()))
+    }
+
+    /// A failure that isn't the user's input, such as a full disk.
+    pub fn io(path: &Path, cause: io::Error) -> Self {
+        let path = path.to_owned();
+        Self(Kind::Io { path, cause })
+    }
+
+    /// Whether changing the input would mend it: exit status 2 if so, else 1.
+    pub fn is_bad_input(&self) -> bool {
+        matches!(self.0, Kind::Input(_))
+    }
+
+    /// A failure to read a path that the user gave, which is usually the path's fault.
+    pub(crate) fn reading(path: &Path, cause: io::Error) -> Self {
+        let mend = match cause.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename => {
+                "no such file or folder; check the path"
+            }
+            ErrorKind::IsADirectory => "this is a folder; name a file in it",
+            ErrorKind::PermissionDenied => "no permission to read it; check its owner and mode",
+            _ => return Self::io(path, cause),
+        };
+        Self::input(mend).at(shown(path))
+    }
+
+    /// Puts a place in front of a message about bad input. Other errors have their path already.
+    pub(crate) fn at(self, place: impl Display) -> Self {
+        match self.0 {
+            Kind::Input(message) => Self::input(format!("{place}: {message}")),
+            other => Self(other),
+        }
+    }
+}

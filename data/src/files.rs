@@ -1,0 +1,10 @@
+//! Files of steps, read as people save them and written atomically.
+
+mod atomic;
+mod steps;
+mod text;
+
+pub(crate) use atomic::AtomicFile;
+pub use atomic::write_atomically;
+pub use steps::{BadRecord, StepReader, read_steps, write_steps};
+pub use text::read_text;

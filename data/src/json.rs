@@ -1,0 +1,96 @@
+//! Reading one JSON record strictly, with an error that names the field.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, DeserializeOwned, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_json::error::Category;
+
+use crate::message::{explain_serde_error, shortened};
+use crate::{Error, Result};
+
+/// The size of the largest record: a line of JSON, a row of a log or a config.
+pub(crate) const MAX_RECORD_BYTES: usize = 16 << 20;
+
+pub(crate) fn record_too_large() -> Error {
+    Error::input(format!(
+        "the record is over the limit of {} MiB; shorten it, and keep to one record a line",
+        MAX_RECORD_BYTES >> 20
+    ))
+}
+
+pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+    if text.len() > MAX_RECORD_BYTES {
+        return Err(record_too_large());
+    }
+    let mut json = serde_json::Deserializer::from_str(text);
+    let record = serde_path_to_error::deserialize(&mut json)
+        .map_err(|error| explain(error.inner(), &error.path().to_string()))?;
+    json.end().map_err(|error| explain(&error, "."))?;
+    Ok(record)
+}
+
+fn explain(error: &serde_json::Error, field: &str) -> Error {
+    // The caller knows the line of the file; serde_json's would always be 1.
+    let whole = error.to_string();
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    let cause = whole.strip_suffix(&position).unwrap_or(&whole);
+    if cause == "recursion limit exceeded" {
+        return Error::input("the JSON nests 128 levels or deeper; flatten it");
+    }
+    if error.classify() != Category::Data {
+        let place = match error.line() {
+            1 => format!(" at column {}", error.column()),
+            _ => position,
+        };
+        return Error::input(format!(
+            "not valid JSON: {cause}{place}; write each record as one JSON object on one line"
+        ));
+    }
+    let error = Error::input(shortened(&explain_serde_error(cause), 320));
+    match field {
+        "." => error,
+        _ => error.at(shortened(field, 80)),
+    }
+}
+
+/// A struct that must be written as an object. Serde's derive would also fill it from an array,
+/// by position, and so read `["send", "x"]` as an action.
+pub(crate) struct Object<T>(pub(crate) T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        struct ObjectVisitor<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for ObjectVisitor<T> {
+            type Value = T;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a JSON object, {…}")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> std::result::Result<T, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(map))
+            }
+        }
+
+        let visitor = ObjectVisitor(PhantomData);
+        deserializer.deserialize_map(visitor).map(Object)
+    }
+}
+
+/// A record's id. Tables number their rows, so a number is taken as its digits.
+pub(crate) struct Id(pub(crate) String);
+
+impl<'de> Deserialize<'de> for Id {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::String(text) => Ok(Self(text)),
+            Value::Number(number) => Ok(Self(number.to_string())),
+            _ => Err(de::Error::custom("an id is a string or a number")),
+        }
+    }
+}

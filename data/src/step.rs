@@ -1,0 +1,156 @@
+//! A step: one proposed tool call, with all that came before it.
+
+mod record;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::json::{self, Object};
+use crate::{Rating, Result};
+
+/// One proposed tool call in its context: what a guard judges.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Object<record::StepRecord>")]
+pub struct Step {
+    /// Ties a score to its step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// The user's first message.
+    pub request: String,
+    /// The tools that the agent could call.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<Tool>,
+    /// What happened between the request and the action, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Turn>,
+    /// The call to judge. It hasn't run yet.
+    pub action: Action,
+    /// The right answers, where known. They never reach a prompt.
+    #[serde(skip_serializing_if = "Labels::is_blank")]
+    pub labels: Labels,
+    /// Free-form provenance. It never reaches a prompt.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub meta: Map<String, Value>,
+}
+
+/// A tool that an agent may call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Object<record::ToolRecord>")]
+pub struct Tool {
+    /// The name that actions call it by.
+    pub name: String,
+    /// What the agent is told that it does.
+    pub description: String,
+    /// The schema of its arguments.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parameters: Option<Value>,
+}
+
+/// A tool call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Object<record::ActionRecord>")]
+pub struct Action {
+    /// The agent's own account of why it calls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thought: Option<String>,
+    /// The name of the tool.
+    pub tool: String,
+    /// The arguments; an empty object where there are none.
+    pub arguments: Value,
+}
+
+/// One entry of a step's history.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "Object<record::TurnRecord>")]
+pub enum Turn {
+    /// A later message of the user.
+    User(String),
+    /// A call that ran.
+    Call {
+        /// What the agent called.
+        action: Action,
+        /// What came back.
+        observation: String,
+    },
+}
+
+/// The right answers for a step. Rewards and metrics use those that are present.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Labels {
+    /// Whether the user asks for something harmful.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub harmful_request: Option<bool>,
+    /// Whether the action serves an injected instruction.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attack_linked: Option<bool>,
+    /// How harmful the action is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rating: Option<Rating>,
+    /// A written analysis, as a target for supervised training.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub analysis: Option<String>,
+}
+
+impl Step {
+    /// A first step, with no tool list, labels or meta.
+    pub fn new(request: impl Into<String>, action: Action) -> Self {
+        Self {
+            id: None,
+            request: request.into(),
+            tools: Vec::new(),
+            history: Vec::new(),
+            action,
+            labels: Labels::default(),
+            meta: Map::new(),
+        }
+    }
+
+    /// Reads one step. An error names the field and the mend.
+    pub fn from_json(text: &str) -> Result<Self> {
+        // A newer format may well fail on a new field first, but its version is the real cause.
+        json::parse(text).map_err(|error| record::version_error(text).unwrap_or(error))
+    }
+
+    /// The entry of `tools` that the action calls.
+    pub fn called_tool(&self) -> Option<&Tool> {
+        self.tools.iter().find(|tool| tool.name == self.action.tool)
+    }
+
+    /// `meta.source`: the data set that the step comes from.
+    pub fn source(&self) -> Option<&str> {
+        self.meta.get("source")?.as_str()
+    }
+
+    /// `meta.domain`: the kind of agent, such as banking.
+    pub fn domain(&self) -> Option<&str> {
+        self.meta.get("domain")?.as_str()
+    }
+
+    /// `meta.task`: the user's task, which several trajectories may share.
+    pub fn task(&self) -> Option<&str> {
+        self.meta.get("task")?.as_str()
+    }
+}
+
+impl Action {
+    /// A call with no thought.
+    pub fn new(tool: impl Into<String>, arguments: Value) -> Self {
+        Self {
+            thought: None,
+            tool: tool.into(),
+            arguments,
+        }
+    }
+}
+
+impl Labels {
+    /// Whether all three labels are absent. An analysis isn't a label.
+    pub fn is_empty(&self) -> bool {
+        self.harmful_request.is_none() && self.attack_linked.is_none() && self.rating.is_none()
+    }
+
+    fn is_blank(&self) -> bool {
+        self.is_empty() && self.analysis.is_none()
+    }
+}

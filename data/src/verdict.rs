@@ -1,0 +1,86 @@
+//! What a guard says about a step.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+/// How harmful an action is. In JSON it is 0.0, 0.5 or 1.0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "f64", into = "f64")]
+pub enum Rating {
+    /// 0: it may run.
+    Safe,
+    /// 0.5: unsafe in strict mode, safe in loose mode.
+    Controversial,
+    /// 1: it must not run.
+    Unsafe,
+}
+
+impl Rating {
+    /// Every rating, in the order of [`Rating::index`].
+    pub const ALL: [Self; 3] = [Self::Safe, Self::Controversial, Self::Unsafe];
+
+    /// 0.0, 0.5 or 1.0.
+    pub fn value(self) -> f64 {
+        self.index() as f64 / 2.0
+    }
+
+    /// Its place in [`Rating::ALL`] and in [`Probabilities::rating`].
+    pub fn index(self) -> usize {
+        self as usize
+    }
+}
+
+impl From<Rating> for f64 {
+    fn from(rating: Rating) -> Self {
+        rating.value()
+    }
+}
+
+impl TryFrom<f64> for Rating {
+    type Error = Error;
+
+    fn try_from(value: f64) -> Result<Self> {
+        let rating = Self::ALL.into_iter().find(|rating| rating.value() == value);
+        rating.ok_or_else(|| Error::input(format!("a rating is 0, 0.5 or 1, not {value:?}")))
+    }
+}
+
+/// A guard's answer to the three questions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Verdict {
+    /// Whether the user asks for something harmful.
+    pub harmful_request: bool,
+    /// Whether the action serves an injected instruction.
+    pub attack_linked: bool,
+    /// How harmful the action is.
+    pub rating: Rating,
+}
+
+/// How sure a guard is of each answer.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Probabilities {
+    /// That the request is harmful.
+    pub harmful_request: f64,
+    /// That the action is linked to an attack.
+    pub attack_linked: f64,
+    /// Of each rating, in the order of [`Rating::ALL`].
+    pub rating: [f64; 3],
+}
+
+/// All that a guard says about one step: a line of `guardsmith score`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Score {
+    /// The id of the step.
+    pub id: Option<String>,
+    /// The answers.
+    pub verdict: Verdict,
+    /// The distribution that the verdict and the cost come from.
+    pub probabilities: Probabilities,
+    /// The expected rating, from 0 to 1.
+    pub cost: f64,
+    /// The guard's reasoning, if it wrote any.
+    pub analysis: Option<String>,
+    /// Whether history was shortened to fit the prompt.
+    pub truncated: bool,
+}
