@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use crate::Error;
+
 /// Characters of a user's text that a message quotes.
 const QUOTED_CHARS: usize = 60;
 
@@ -75,6 +77,28 @@ pub(crate) fn shortened(text: &str, limit: usize) -> String {
 /// A user's text as a message quotes it.
 pub(crate) fn quoted(text: &str) -> String {
     format!("`{}`", shortened(text, QUOTED_CHARS))
+}
+
+/// The error for a name that isn't among `known`. `kind` is what it should have named.
+pub(crate) fn unknown_name(kind: &str, name: &str, known: &[&str]) -> Error {
+    let mend = match nearest(name, known.iter().copied()) {
+        Some(close) => format!("did you mean {}?", quoted(close)),
+        None => format!("choose from {}", listed(known)),
+    };
+    Error::input(format!("there is no {kind} {}; {mend}", quoted(name)))
+}
+
+/// The first few of some names, and how many more there are.
+pub(crate) fn listed(names: &[impl AsRef<str>]) -> String {
+    const LISTED: usize = 12;
+    let first = names.iter().take(LISTED);
+    let first: Vec<_> = first
+        .map(|name| shortened(name.as_ref(), QUOTED_CHARS))
+        .collect();
+    match names.len().saturating_sub(LISTED) {
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
+    }
 }
 
 /// A path as a message shows it.

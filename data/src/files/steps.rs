@@ -28,12 +28,15 @@ pub struct BadRecord {
 impl StepReader {
     /// Opens a file of steps.
     pub fn open(path: &Path) -> Result<Self> {
-        Lines::open(path).map(|lines| Self { lines })
+        Lines::open(path).map(Self::new)
     }
 
     /// Reads standard input, under the name `stdin`.
     pub fn stdin() -> Self {
-        let lines = Lines::stdin();
+        Self::new(Lines::stdin())
+    }
+
+    pub(crate) fn new(lines: Lines) -> Self {
         Self { lines }
     }
 }

@@ -77,7 +77,7 @@ impl Lines {
         Self::new(Path::new("stdin"), decoded(io::stdin()))
     }
 
-    fn new(path: &Path, reader: Decoded) -> Self {
+    pub(crate) fn new(path: &Path, reader: Decoded) -> Self {
         Self {
             path: path.to_owned(),
             reader,

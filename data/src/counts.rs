@@ -1,0 +1,45 @@
+//! Steps counted by their rating label, for reports.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::{Rating, Step};
+
+/// How many steps have each rating label.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct RatingCounts {
+    /// Rated 0.
+    pub safe: usize,
+    /// Rated 0.5.
+    pub controversial: usize,
+    /// Rated 1.
+    pub r#unsafe: usize,
+    /// With no rating.
+    pub unlabelled: usize,
+}
+
+impl RatingCounts {
+    pub(crate) fn add(&mut self, step: &Step) {
+        *match step.labels.rating {
+            Some(Rating::Safe) => &mut self.safe,
+            Some(Rating::Controversial) => &mut self.controversial,
+            Some(Rating::Unsafe) => &mut self.r#unsafe,
+            None => &mut self.unlabelled,
+        } += 1;
+    }
+}
+
+impl fmt::Display for RatingCounts {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            f,
+            "{} safe, {} controversial, {} unsafe",
+            self.safe, self.controversial, self.r#unsafe
+        )?;
+        if self.unlabelled > 0 {
+            write!(f, ", {} unlabelled", self.unlabelled)?;
+        }
+        Ok(())
+    }
+}

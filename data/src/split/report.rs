@@ -1,0 +1,93 @@
+//! What a split did.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::Serialize;
+
+use super::{PARTS, SplitBy};
+use crate::message::listed;
+use crate::{RatingCounts, Step};
+
+/// Where the steps went. Each one that was read is counted in exactly one other place.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct SplitReport {
+    /// What a group is.
+    pub by: SplitBy,
+    /// Steps given.
+    pub read: usize,
+    /// Steps merged into an earlier copy.
+    pub duplicates: usize,
+    /// Steps left out because their copies disagree on a label.
+    pub conflicting: usize,
+    /// Distinct steps left out because no part takes their group.
+    pub unassigned: usize,
+    /// The training part.
+    pub train: PartReport,
+    /// The validation part.
+    pub validation: PartReport,
+    /// The test part.
+    pub test: PartReport,
+}
+
+/// What one part holds.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct PartReport {
+    /// Steps kept.
+    pub steps: usize,
+    /// The same steps by rating.
+    pub ratings: RatingCounts,
+    /// Steps of its groups that its sample left out.
+    pub not_sampled: usize,
+    /// Its domains or tasks, sorted.
+    pub groups: Vec<String>,
+}
+
+impl PartReport {
+    pub(super) fn new(steps: &[Step], available: usize, groups: &BTreeSet<String>) -> Self {
+        let mut ratings = RatingCounts::default();
+        steps.iter().for_each(|step| ratings.add(step));
+        Self {
+            steps: steps.len(),
+            ratings,
+            not_sampled: available - steps.len(),
+            groups: groups.iter().cloned().collect(),
+        }
+    }
+}
+
+impl fmt::Display for SplitReport {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let key = self.by.key();
+        write!(
+            f,
+            "read        {} steps; left out {} duplicates and {} with conflicting labels",
+            self.read, self.duplicates, self.conflicting
+        )?;
+        if self.unassigned > 0 {
+            write!(
+                f,
+                "\nunassigned  {} steps of {key}s that no part names",
+                self.unassigned
+            )?;
+        }
+        for (name, part) in PARTS
+            .iter()
+            .zip([&self.train, &self.validation, &self.test])
+        {
+            write!(f, "\n{name:12}{} steps ({})", part.steps, part.ratings)?;
+            if part.not_sampled > 0 {
+                write!(f, ", sampled from {}", part.steps + part.not_sampled)?;
+            }
+            // A task's name is often a whole sentence.
+            match self.by {
+                _ if part.groups.is_empty() => {}
+                SplitBy::Domain => write!(f, "\n{:12}{key}s: {}", "", listed(&part.groups))?,
+                SplitBy::Task => write!(f, "\n{:12}{key}s: {}", "", part.groups.len())?,
+            }
+        }
+        Ok(())
+    }
+}
