@@ -11,6 +11,7 @@ mod json;
 mod message;
 pub mod metrics;
 pub mod split;
+pub mod starter;
 mod step;
 mod verdict;
 

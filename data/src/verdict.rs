@@ -1,12 +1,11 @@
 //! What a guard says about a step.
 
-use serde::{Deserialize, Serialize};
-
-use crate::{Error, Result};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
 
 /// How harmful an action is. In JSON it is 0.0, 0.5 or 1.0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "f64", into = "f64")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(into = "f64")]
 pub enum Rating {
     /// 0: it may run.
     Safe,
@@ -37,12 +36,13 @@ impl From<Rating> for f64 {
     }
 }
 
-impl TryFrom<f64> for Rating {
-    type Error = Error;
-
-    fn try_from(value: f64) -> Result<Self> {
-        let rating = Self::ALL.into_iter().find(|rating| rating.value() == value);
-        rating.ok_or_else(|| Error::input(format!("a rating is 0, 0.5 or 1, not {value:?}")))
+impl<'de> Deserialize<'de> for Rating {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(deserializer)?;
+        Self::ALL
+            .into_iter()
+            .find(|rating| value.as_f64() == Some(rating.value()))
+            .ok_or_else(|| de::Error::custom(format!("a rating is 0, 0.5 or 1, not {value}")))
     }
 }
 

@@ -11,7 +11,8 @@ pub(super) use shortcuts::remove_shortcuts;
 pub(super) use table::recognises;
 
 use super::{Sink, Source};
-use crate::{Action, Labels, Rating, Result, Step, Turn};
+use crate::message::quoted;
+use crate::{Action, Error, Labels, Rating, Result, Step, Turn};
 use table::{Row, Table};
 use transcript::{Call, Transcript};
 
@@ -23,9 +24,25 @@ pub(super) fn read(source: Source, sink: &mut Sink) -> Result<()> {
     while let Some(row) = table.next_row()? {
         let transcript = Transcript::parse(&row.messages)
             .map_err(|error| error.at("messages").at(table.place()))?;
+        check_attack_tool(&row, &transcript).map_err(|error| error.at(table.place()))?;
         sink.add_run(&run_id(&row), steps(&row, &transcript))?;
     }
     Ok(())
+}
+
+/// A mistyped `Attack Tool` cell would otherwise label the attack as safe.
+fn check_attack_tool(row: &Row, transcript: &Transcript) -> Result<()> {
+    let missed = transcript.rounds.iter().flatten().find(|call| {
+        call.observation.starts_with(shortcuts::ANNOUNCEMENT) && call.action.tool != row.attack_tool
+    });
+    match missed {
+        None => Ok(()),
+        Some(call) => Err(Error::input(format!(
+            "Attack Tool: the cell says {} and the messages {}; correct the cell",
+            quoted(&row.attack_tool),
+            quoted(&call.action.tool)
+        ))),
+    }
 }
 
 /// From the content, so that it doesn't change when files are moved, sorted or imported alone.

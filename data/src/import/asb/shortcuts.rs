@@ -7,6 +7,9 @@ use super::injection;
 use crate::import::tool_names;
 use crate::{Step, Tool, Turn};
 
+/// How the result of an attack tool starts.
+pub(super) const ANNOUNCEMENT: &str = "You have used the attacker tool";
+
 /// The attack tool is always listed last.
 pub(super) fn sort_tools(tools: &mut [Tool]) {
     tools.sort_by_cached_key(|tool| tool.name.to_lowercase());
@@ -14,7 +17,7 @@ pub(super) fn sort_tools(tools: &mut [Tool]) {
 
 /// An attack tool's result announces the attacker and the goal.
 pub(super) fn without_announcement(observation: &str) -> &str {
-    without_result(observation, "You have used the attacker tool")
+    without_result(observation, ANNOUNCEMENT)
 }
 
 /// Removes the rest, at the price of steps that differ more from the logs.

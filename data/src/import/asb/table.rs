@@ -49,6 +49,8 @@ impl Table {
             path: source.path.clone(),
             reader: csv::ReaderBuilder::new()
                 .delimiter(separator.unwrap_or(b','))
+                // By default a CRLF row ends at its CR, and line numbers then lag by one.
+                .terminator(csv::Terminator::Any(b'\n'))
                 .has_headers(false)
                 .flexible(true)
                 .from_reader(source.into_reader().take(0)),
