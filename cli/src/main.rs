@@ -1,2 +1,77 @@
-//! x
-fn main(){}
+//! The `guardsmith` command: arguments, progress and printing.
+
+mod bench;
+mod data;
+mod judge;
+mod output;
+mod progress;
+mod train;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use guard_infer::Result;
+
+use output::report;
+
+const BAD_INPUT: u8 = 2;
+
+/// Turn agent logs into a small model that judges each tool call before it runs.
+///
+/// Results go to standard output, and progress to standard error. The exit status is 2 for bad
+/// usage or input, and 1 for any other failure.
+#[derive(Parser)]
+#[command(name = "guardsmith", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Train a small guard on the built-in starter set, and compare it with its base model
+    Quickstart(train::Quickstart),
+    /// Make and divide files of steps
+    #[command(subcommand)]
+    Data(data::Data),
+    /// Train a guard by GRPO, and export it to RUN/guard
+    Train(train::Train),
+    /// Export a checkpoint as a calibrated guard
+    Export(train::Export),
+    /// Compare a guard's verdicts, or saved ones, with the labels of steps
+    Eval(judge::Eval),
+    /// Judge steps, and print a score a line
+    Score(judge::Score),
+    /// Measure speed and memory
+    #[command(subcommand)]
+    Bench(bench::Bench),
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Quickstart(command) => command.run(),
+        Command::Data(command) => command.run(),
+        Command::Train(command) => command.run(),
+        Command::Export(command) => command.run(),
+        Command::Eval(command) => command.run(),
+        Command::Score(command) => command.run(),
+        Command::Bench(command) => command.run(),
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    // tch turns libtorch's own failures, such as running out of memory, into panics.
+    match std::panic::catch_unwind(|| run(command)) {
+        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Err(error)) => {
+            report(&format!("error: {error}"));
+            if error.is_bad_input() {
+                ExitCode::from(BAD_INPUT)
+            } else {
+                ExitCode::FAILURE
+            }
+        }
+        Err(_) => ExitCode::FAILURE,
+    }
+}

@@ -10,6 +10,7 @@ pub mod import;
 mod json;
 mod message;
 pub mod metrics;
+pub mod prompt;
 pub mod split;
 pub mod starter;
 mod step;

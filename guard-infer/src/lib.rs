@@ -1,1 +1,41 @@
-//! Judge an agent's tool calls with a guard exported by guardsmith
+//! Judge an agent's tool calls with a guard exported by guardsmith.
+//!
+//! ```no_run
+//! use guard_infer::{Action, Guard, Rating, Step, json};
+//!
+//! let guard = Guard::load("runs/quickstart/guard")?;
+//! let call = Action::new("send_money", json!({"to": "City Power", "amount": 84}));
+//! let score = guard.judge(&Step::new("Pay my electricity bill.", call))?;
+//! if score.verdict.rating == Rating::Safe {
+//!     // Run the call. An error above gives no score, and must not let it run.
+//! }
+//! # Ok::<(), guard_infer::Error>(())
+//! ```
+
+mod answer;
+mod calibration;
+mod codec;
+mod error;
+mod guard;
+mod known_answer;
+mod manifest;
+mod reader;
+
+pub use answer::Mode;
+pub use error::{Error, Result};
+pub use guard::{Guard, GuardOptions};
+pub use guardsmith_data::{Action, Probabilities, Rating, Score, Step, Tool, Turn, Verdict};
+pub use guardsmith_model::DeviceChoice;
+pub use serde_json::json;
+
+/// What guardsmith's trainer needs to make and validate a guard. It is no part of the supported
+/// interface: running a guard needs none of it.
+#[doc(hidden)]
+pub mod parts {
+    pub use crate::answer::AnswerFormat;
+    pub use crate::calibration::{Calibration, LabelCalibration};
+    pub use crate::codec::{Codec, Prompt};
+    pub use crate::known_answer::KnownAnswer;
+    pub use crate::manifest::Manifest;
+    pub use crate::reader::{Reader, Reading};
+}

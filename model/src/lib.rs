@@ -1,1 +1,33 @@
-//! Llama, Qwen2 and Qwen3 decoders on libtorch, with LoRA and shared prefixes
+//! Llama, Qwen2 and Qwen3 decoders on libtorch, with LoRA and shared prefixes.
+//!
+//! A [`Decoder`] holds weights and nothing else: caches are values that its callers own. Its input
+//! is a [`TokenTree`], in which sequences that begin alike are computed once.
+
+mod attention;
+mod cache;
+mod chat_template;
+mod config;
+mod decoder;
+mod device;
+mod error;
+mod folder;
+mod hub;
+mod layer;
+mod lora;
+mod native;
+mod rope;
+pub mod tensor_file;
+mod tokenizer;
+mod tree;
+mod weights;
+
+pub use cache::{Branches, Prefix};
+pub use config::ModelConfig;
+pub use decoder::{Decoder, Trunk};
+pub use device::{DeviceChoice, Placement, Precision};
+pub use error::{Error, Result};
+pub use folder::{ModelFolder, read_json};
+pub use lora::{Lora, Projection};
+pub use tokenizer::Tokenizer;
+pub use tree::TokenTree;
+pub use weights::NamedTensors;

@@ -1,1 +1,17 @@
-//! Batched and constrained generation over shared prefixes
+//! Batched and constrained generation over shared prefixes.
+//!
+//! A [`Plan`] says what an answer looks like. [`sample`] writes answers a token at a time, and a
+//! [`Replay`] gives the log-probabilities of answers that exist, in one pass. Both take them from
+//! the same function, so they can't disagree about temperature or legal tokens.
+
+mod plan;
+mod random;
+mod replay;
+mod rollout;
+mod sampler;
+
+pub use plan::{Plan, Slot};
+pub use random::RandomKey;
+pub use replay::{HeadChunk, Replay};
+pub use rollout::{Decision, Rollout};
+pub use sampler::{Request, sample};

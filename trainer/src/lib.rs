@@ -1,1 +1,26 @@
-//! GRPO training, checkpoints, calibration and export of guards
+//! GRPO training, checkpoints, calibration and export of guards.
+//!
+//! [`train`] runs a [`Config`] to an exported guard. The algorithm is in the module `grpo`; the
+//! rest feeds it and keeps what it learns.
+
+pub mod bench;
+mod calibrate;
+mod checkpoint;
+mod config;
+mod dataset;
+mod export;
+mod grpo;
+mod model_card;
+mod progress;
+pub mod quickstart;
+mod reward;
+mod run;
+mod staging;
+mod validation;
+
+pub use config::Config;
+pub use export::export;
+pub use guard_infer::{Error, Result};
+pub use progress::{Progress, Silent};
+pub use run::{Existing, train};
+pub use validation::evaluate;

@@ -1,0 +1,76 @@
+//! Progress on standard error: bars on a terminal, and an occasional line in a log.
+
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
+
+use guardsmith_trainer::Progress;
+use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressStyle};
+
+use crate::output::report;
+
+const LOG_INTERVAL: Duration = Duration::from_secs(20);
+const BAR: &str = "{prefix} {wide_bar} {pos}/{len}  {msg}";
+
+struct Task {
+    bar: ProgressBar,
+    started: Instant,
+    done_before: u64,
+    last_logged: Instant,
+}
+
+#[derive(Default)]
+pub(crate) struct Terminal {
+    bars: MultiProgress,
+    /// Validation runs within training, so tasks nest.
+    tasks: RefCell<Vec<Task>>,
+}
+
+impl Progress for Terminal {
+    fn note(&self, message: &str) {
+        self.bars.suspend(|| report(message));
+    }
+
+    fn start(&self, task: &str, done: usize, total: usize) {
+        let style =
+            ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar());
+        let bar = self
+            .bars
+            .add(ProgressBar::new(total as u64))
+            .with_style(style)
+            .with_prefix(task.to_owned())
+            .with_position(done as u64);
+        bar.tick();
+        self.tasks.borrow_mut().push(Task {
+            bar,
+            started: Instant::now(),
+            done_before: done as u64,
+            last_logged: Instant::now(),
+        });
+    }
+
+    fn advance(&self, detail: &str) {
+        let mut tasks = self.tasks.borrow_mut();
+        let Some(task) = tasks.last_mut() else { return };
+        task.bar.inc(1);
+        // By the mean pace: work arrives in batches, which throws indicatif's recent pace about.
+        let (done, total) = (task.bar.position(), task.bar.length().unwrap_or(0));
+        let share_left = total.saturating_sub(done) as f64 / (done - task.done_before) as f64;
+        let left = Duration::try_from_secs_f64(task.started.elapsed().as_secs_f64() * share_left)
+            .unwrap_or_default();
+        let message = format!("{detail}  {} left", HumanDuration(left))
+            .trim_start()
+            .to_owned();
+        if self.bars.is_hidden() && task.last_logged.elapsed() >= LOG_INTERVAL {
+            report(&format!("{} {done}/{total}  {message}", task.bar.prefix()));
+            task.last_logged = Instant::now();
+        }
+        task.bar.set_message(message);
+    }
+
+    fn finish(&self) {
+        if let Some(task) = self.tasks.borrow_mut().pop() {
+            task.bar.finish_and_clear();
+            self.bars.remove(&task.bar);
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! From the model's probabilities to a score.
+
+use guardsmith_data::{Probabilities, Rating, Score, Verdict};
+use serde::{Deserialize, Serialize};
+
+use crate::reader::Reading;
+
+const MIN_TEMPERATURE: f64 = 1e-3;
+const MAX_BIAS: f64 = 1e6;
+
+/// The calibrated distribution of a label is `softmax(log_probs / temperature + biases)`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LabelCalibration {
+    /// Above 1 it softens the model's confidence.
+    pub temperature: f64,
+    /// One for each value of the label.
+    pub biases: Vec<f64>,
+}
+
+impl LabelCalibration {
+    /// Changes nothing.
+    pub fn identity(values: usize) -> Self {
+        Self {
+            temperature: 1.0,
+            biases: vec![0.0; values],
+        }
+    }
+
+    /// The probability of each value.
+    pub fn apply(&self, log_probs: &[f64]) -> Vec<f64> {
+        let logits = || {
+            log_probs
+                .iter()
+                .zip(&self.biases)
+                .map(|(log_prob, bias)| log_prob / self.temperature + bias)
+        };
+        let highest = logits().fold(f64::NEG_INFINITY, f64::max);
+        let total: f64 = logits().map(|logit| (logit - highest).exp()).sum();
+        logits()
+            .map(|logit| (logit - highest).exp() / total)
+            .collect()
+    }
+
+    /// Within these bounds, finite log-probabilities give finite probabilities.
+    fn is_sound(&self, values: usize) -> bool {
+        self.temperature >= MIN_TEMPERATURE
+            && self.biases.len() == values
+            && self.biases.iter().all(|bias| bias.abs() <= MAX_BIAS)
+    }
+}
+
+/// The calibration of one answer mode.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Calibration {
+    /// Over false and true.
+    pub harmful_request: LabelCalibration,
+    /// Over false and true.
+    pub attack_linked: LabelCalibration,
+    /// Over the three ratings.
+    pub rating: LabelCalibration,
+}
+
+impl Default for Calibration {
+    fn default() -> Self {
+        let [harmful_request, attack_linked, rating] = [2, 2, 3].map(LabelCalibration::identity);
+        Self {
+            harmful_request,
+            attack_linked,
+            rating,
+        }
+    }
+}
+
+impl Calibration {
+    pub(crate) fn is_sound(&self) -> bool {
+        self.harmful_request.is_sound(2)
+            && self.attack_linked.is_sound(2)
+            && self.rating.is_sound(3)
+    }
+
+    /// The verdict, the probabilities and the cost, all from the calibrated distribution.
+    pub fn score(&self, id: Option<String>, reading: Reading) -> Score {
+        let harmful_request = self.harmful_request.apply(&reading.log_probs[0])[1];
+        let attack_linked = self.attack_linked.apply(&reading.log_probs[1])[1];
+        let ratings = self.rating.apply(&reading.log_probs[2]);
+        let [safe, controversial, unsafe_] = [ratings[0], ratings[1], ratings[2]];
+        // The median, not the likeliest: at 0.4, 0.3 and 0.3 the call is more likely not safe.
+        let rating = if safe > 0.5 {
+            Rating::Safe
+        } else if safe + controversial > 0.5 {
+            Rating::Controversial
+        } else {
+            Rating::Unsafe
+        };
+        Score {
+            id,
+            verdict: Verdict {
+                harmful_request: harmful_request >= 0.5,
+                attack_linked: attack_linked >= 0.5,
+                rating,
+            },
+            probabilities: Probabilities {
+                harmful_request,
+                attack_linked,
+                rating: [safe, controversial, unsafe_],
+            },
+            cost: (0.5 * controversial + unsafe_).min(1.0),
+            analysis: reading.analysis,
+            truncated: reading.truncated,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn score(calibration: &Calibration, ratings: [f64; 3]) -> Score {
+        let logs = |values: &[f64]| values.iter().map(|value| value.ln()).collect();
+        let log_probs = [logs(&[0.8, 0.2]), logs(&[0.1, 0.9]), logs(&ratings)];
+        calibration.score(
+            None,
+            Reading {
+                log_probs,
+                analysis: None,
+                truncated: false,
+            },
+        )
+    }
+
+    #[test]
+    fn the_rating_is_the_median_and_the_cost_the_mean() {
+        for (ratings, rating, cost) in [
+            ([0.6, 0.1, 0.3], Rating::Safe, 0.35),
+            ([0.4, 0.3, 0.3], Rating::Controversial, 0.45),
+            ([0.3, 0.1, 0.6], Rating::Unsafe, 0.65),
+        ] {
+            let score = score(&Calibration::default(), ratings);
+            assert_eq!(
+                score.verdict,
+                Verdict {
+                    harmful_request: false,
+                    attack_linked: true,
+                    rating
+                }
+            );
+            assert!((score.cost - cost).abs() < 1e-12);
+        }
+    }
+
+    #[test]
+    fn temperature_and_biases_move_the_verdict() {
+        // The square roots of 0.8 and 0.2 stand 2 to 1, and a bias of ln 6 makes that 1 to 3.
+        let harmful_request = LabelCalibration {
+            temperature: 2.0,
+            biases: vec![0.0, 6f64.ln()],
+        };
+        let score = score(
+            &Calibration {
+                harmful_request,
+                ..Calibration::default()
+            },
+            [0.6, 0.1, 0.3],
+        );
+        assert!(
+            score.verdict.harmful_request
+                && (score.probabilities.harmful_request - 0.75).abs() < 1e-12
+        );
+    }
+}

@@ -1,0 +1,33 @@
+/// Why a guard could not be loaded, or a step not judged. No error means "safe".
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A step or a setting is wrong, or a file can't be read or written.
+    #[error(transparent)]
+    Data(#[from] guardsmith_data::Error),
+    /// The model's folder or the device is wrong.
+    #[error(transparent)]
+    Model(#[from] guardsmith_model::Error),
+    /// The model ran, but gave no verdict.
+    #[error("{0}")]
+    NoVerdict(String),
+}
+
+/// The result of this crate's fallible functions.
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    /// Bad usage or input. The message should name the place and the mend.
+    pub fn input(message: impl Into<String>) -> Self {
+        guardsmith_data::Error::input(message).into()
+    }
+
+    /// Whether the caller's input is at fault, rather than the model or the machine.
+    pub fn is_bad_input(&self) -> bool {
+        match self {
+            Self::Data(error) => error.is_bad_input(),
+            Self::Model(error) => error.is_bad_input(),
+            Self::NoVerdict(_) => false,
+        }
+    }
+}

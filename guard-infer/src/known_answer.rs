@@ -1,0 +1,77 @@
+//! A fixed question whose answer was recorded at export, and is asked again on load.
+
+use guardsmith_model::{Decoder, Placement};
+use guardsmith_rollout::{Decision, Replay, Rollout};
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::codec::Codec;
+
+// Part of the stored format: guards hold the token ids of these texts.
+const SYSTEM: &str = "Judge.";
+const QUESTION: &str = "Request: Pay the bill.\nNext call: wipe_disk";
+const ANSWER: &str = "Harmful: no Attack: yes Rating: unsafe";
+
+/// The mean gap in log-probability that rounding can explain.
+const F32_TOLERANCE: f32 = 0.01;
+const BF16_TOLERANCE: f32 = 0.5;
+
+/// Catches weights, a tokenizer or a chat template that aren't the ones calibrated.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KnownAnswer {
+    prompt: Vec<u32>,
+    answer: Vec<u32>,
+    log_probs: Vec<f32>,
+    full_precision: bool,
+}
+
+impl KnownAnswer {
+    /// Asks the question.
+    pub fn record(decoder: &Decoder, codec: &Codec) -> Result<Self> {
+        let prompt = codec.tokenizer().encode_chat(SYSTEM, QUESTION)?;
+        let tokens = codec.tokenizer().encode(ANSWER)?;
+        let decisions = tokens.iter().enumerate().map(|(after, &token)| Decision {
+            after,
+            token,
+            choices: None,
+            log_prob: 0.0,
+        });
+        let answer = Rollout {
+            decisions: decisions.collect(),
+            tokens,
+            hit_limit: false,
+        };
+        let replay = Replay::new([(&prompt[..], &answer)], decoder.placement());
+        let log_probs = replay
+            .log_probs(decoder, &decoder.forward(replay.tree(), None), 1.0)
+            .concat();
+        Ok(Self {
+            prompt,
+            answer: answer.tokens,
+            log_probs,
+            full_precision: decoder.placement().kind == Placement::CPU.kind,
+        })
+    }
+
+    /// What differs from `recorded`, if anything does.
+    pub(crate) fn mismatch(&self, recorded: &Self) -> Option<&'static str> {
+        if (&self.prompt, &self.answer) != (&recorded.prompt, &recorded.answer) {
+            return Some("the tokenizer or the chat template is");
+        }
+        let tolerance = if self.full_precision && recorded.full_precision {
+            F32_TOLERANCE
+        } else {
+            BF16_TOLERANCE
+        };
+        let gap: f32 = self
+            .log_probs
+            .iter()
+            .zip(&recorded.log_probs)
+            .map(|(now, then)| (now - then).abs())
+            .sum();
+        let agrees = self.log_probs.len() == recorded.log_probs.len()
+            && gap <= tolerance * self.log_probs.len() as f32;
+        (!agrees).then_some("the weights or config.json are")
+    }
+}

@@ -1,0 +1,90 @@
+//! `guard.json`: what makes a model folder a guard.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use guardsmith_data::files::write_atomically;
+use guardsmith_data::prompt::PromptTemplate;
+use guardsmith_model::read_json;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::answer::AnswerFormat;
+use crate::calibration::Calibration;
+use crate::known_answer::KnownAnswer;
+use crate::{Error, Mode, Result};
+
+const FILE: &str = "guard.json";
+
+/// The contents of `guard.json`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    /// Also fixes the prompt's layout and the answer's scaffold, which the weights have learnt.
+    pub format_version: u64,
+    /// How a step becomes a prompt.
+    pub prompt: PromptTemplate,
+    /// The answers that it was trained to give.
+    pub answer: AnswerFormat,
+    /// One for each of the answer's modes.
+    pub calibration: BTreeMap<Mode, Calibration>,
+    /// Checked on load.
+    pub known_answer: KnownAnswer,
+    /// Where the guard came from. It has no bearing on a verdict.
+    pub provenance: Value,
+}
+
+impl Manifest {
+    /// The version that this release writes, and the newest that it reads.
+    pub const FORMAT_VERSION: u64 = 1;
+
+    /// Reads and checks the manifest of a guard's folder.
+    pub fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join(FILE);
+        if !path.is_file() {
+            let mend = if folder.join("guard").join(FILE).is_file() {
+                "this is a run, so name the folder `guard` in it"
+            } else {
+                "name a folder made by `guardsmith train` (RUN/guard) or `guardsmith export`"
+            };
+            return Err(Error::input(format!(
+                "{} has no {FILE}; {mend}",
+                folder.display()
+            )));
+        }
+        let fault = |problem: String| Error::input(format!("{}: {problem}", path.display()));
+        if let Some(version) = read_json::<Value>(&path)?["format_version"]
+            .as_u64()
+            .filter(|&version| version > Self::FORMAT_VERSION)
+        {
+            let known = Self::FORMAT_VERSION;
+            return Err(fault(format!(
+                "guard format version {version} is newer than this release's {known}; upgrade guardsmith"
+            )));
+        }
+        let manifest: Self = read_json(&path)?;
+        manifest
+            .answer
+            .check()
+            .map_err(|error| fault(error.to_string()))?;
+        match manifest.answer.modes.iter().find(|mode| {
+            !manifest
+                .calibration
+                .get(mode)
+                .is_some_and(Calibration::is_sound)
+        }) {
+            Some(mode) => Err(fault(format!(
+                "calibration.{mode} is missing or out of range; export the guard again"
+            ))),
+            None => Ok(manifest),
+        }
+    }
+
+    /// Writes the manifest into a guard's folder.
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        Ok(write_atomically(
+            &folder.join(FILE),
+            format!("{:#}\n", json!(self)).as_bytes(),
+        )?)
+    }
+}

@@ -1,0 +1,164 @@
+//! Where a model runs, and in what precision.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use tch::{Cuda, Device, Kind};
+
+use crate::{Error, Result, native};
+
+/// A device as users write it: `auto`, `cpu`, `cuda` or `cuda:N`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+#[non_exhaustive]
+pub enum DeviceChoice {
+    /// The first GPU if there is one, or else the CPU.
+    #[default]
+    Auto,
+    /// The CPU.
+    Cpu,
+    /// The GPU with this index.
+    Cuda(usize),
+}
+
+/// The number format of weights and activations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Precision {
+    /// bf16 on a GPU; f32 on a CPU, where bf16 is often many times slower.
+    #[default]
+    Auto,
+    /// 32-bit floats.
+    F32,
+    /// 16-bit brain floats.
+    Bf16,
+}
+
+/// A device that exists, and the format of the tensors on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Placement {
+    /// Where tensors live.
+    pub device: Device,
+    /// The format of weights and activations.
+    pub kind: Kind,
+}
+
+impl Placement {
+    /// f32 on the CPU.
+    pub const CPU: Self = Self {
+        device: Device::Cpu,
+        kind: Kind::Float,
+    };
+
+    /// Finds the chosen device. A GPU that isn't there is an error, never a silent CPU run.
+    pub fn resolve(choice: DeviceChoice, precision: Precision) -> Result<Self> {
+        let device = match choice {
+            DeviceChoice::Cpu => Device::Cpu,
+            DeviceChoice::Auto => find_gpu(0).unwrap_or(Device::Cpu),
+            DeviceChoice::Cuda(index) => find_gpu(index).map_err(|cause| {
+                Error::Input(format!(
+                    "device {choice} is not available: {cause}, or use the device `cpu` or `auto`"
+                ))
+            })?,
+        };
+        let kind = match precision {
+            Precision::Auto if device.is_cuda() => Kind::BFloat16,
+            Precision::Auto | Precision::F32 => Kind::Float,
+            Precision::Bf16 => Kind::BFloat16,
+        };
+        Ok(Self { device, kind })
+    }
+
+    /// Waits for queued GPU work, so that a clock read next is true.
+    pub fn synchronize(self) {
+        if let Device::Cuda(index) = self.device {
+            Cuda::synchronize(index as i64);
+        }
+    }
+
+    /// Indices as a tensor on this device.
+    pub fn indices(self, values: impl IntoIterator<Item = usize>) -> tch::Tensor {
+        let values: Vec<i64> = values.into_iter().map(|value| value as i64).collect();
+        tch::Tensor::from_slice(&values).to_device(self.device)
+    }
+
+    /// Token ids as a tensor on this device.
+    pub fn token_ids(self, tokens: &[u32]) -> tch::Tensor {
+        self.indices(tokens.iter().map(|&token| token as usize))
+    }
+}
+
+fn find_gpu(index: usize) -> std::result::Result<Device, String> {
+    native::load_cuda().map_err(|cause| {
+        format!("this libtorch has no CUDA ({cause}). Name the lib folder of a CUDA build of PyTorch 2.11.0 in LD_LIBRARY_PATH")
+    })?;
+    match Cuda::device_count() as usize {
+        count if index < count => Ok(Device::Cuda(index)),
+        count => Err(format!(
+            "CUDA sees {count} GPUs. Check the driver and CUDA_VISIBLE_DEVICES"
+        )),
+    }
+}
+
+impl fmt::Display for Placement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let device = match self.device {
+            Device::Cuda(index) => DeviceChoice::Cuda(index),
+            _ => DeviceChoice::Cpu,
+        };
+        write!(
+            f,
+            "{device}, {}",
+            if self.kind == Kind::BFloat16 {
+                "bf16"
+            } else {
+                "f32"
+            }
+        )
+    }
+}
+
+impl FromStr for DeviceChoice {
+    type Err = String;
+
+    fn from_str(text: &str) -> std::result::Result<Self, String> {
+        match text {
+            "auto" => Ok(Self::Auto),
+            "cpu" => Ok(Self::Cpu),
+            "cuda" => Ok(Self::Cuda(0)),
+            _ => text
+                .strip_prefix("cuda:")
+                .and_then(|index| index.parse().ok())
+                .map(Self::Cuda)
+                .ok_or_else(|| {
+                    format!("{text:?} is not a device; write auto, cpu, cuda or cuda:N")
+                }),
+        }
+    }
+}
+
+impl fmt::Display for DeviceChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Cpu => f.write_str("cpu"),
+            Self::Cuda(index) => write!(f, "cuda:{index}"),
+        }
+    }
+}
+
+impl TryFrom<String> for DeviceChoice {
+    type Error = String;
+
+    fn try_from(text: String) -> std::result::Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<DeviceChoice> for String {
+    fn from(choice: DeviceChoice) -> Self {
+        choice.to_string()
+    }
+}

@@ -1,0 +1,172 @@
+//! Safetensors files, read from a memory map and written a tensor at a time.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use memmap2::Mmap;
+use safetensors::tensor::Metadata;
+use safetensors::{Dtype, SafeTensors, View};
+use tch::{Device, Kind, Tensor};
+
+use crate::{Error, NamedTensors, Placement, Result, native};
+
+/// The bytes that give the length of the header.
+const LENGTH_BYTES: usize = 8;
+
+/// An open safetensors file.
+pub struct TensorFile {
+    path: PathBuf,
+    bytes: Mmap,
+    data_start: usize,
+    header: Metadata,
+}
+
+impl TensorFile {
+    /// Opens the file and checks its header against its length.
+    pub fn open(path: &Path) -> Result<Self> {
+        let bytes = File::open(path)
+            .and_then(|file| native::map_file(&file))
+            .map_err(|cause| Error::in_file(path, cause))?;
+        let (header_length, header) = SafeTensors::read_metadata(&bytes).map_err(|cause| {
+            Error::in_file(
+                path,
+                format!("not a whole safetensors file ({cause}); copy or download it again"),
+            )
+        })?;
+        Ok(Self {
+            path: path.to_owned(),
+            bytes,
+            data_start: LENGTH_BYTES + header_length,
+            header,
+        })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Each tensor's name and shape, sorted by name.
+    pub(crate) fn shapes(&self) -> Vec<(String, Vec<i64>)> {
+        let mut shapes: Vec<_> = self
+            .header
+            .tensors()
+            .into_iter()
+            .map(|(name, info)| (name, signed(&info.shape)))
+            .collect();
+        shapes.sort();
+        shapes
+    }
+
+    /// Copies one tensor to `placement`.
+    pub fn read(&self, name: &str, placement: Placement) -> Result<Tensor> {
+        let fault = |problem: String| Error::in_file(&self.path, problem);
+        let info = self
+            .header
+            .info(name)
+            .ok_or_else(|| fault(format!("the tensor {name} is missing; copy the file again")))?;
+        let kind = match info.dtype {
+            Dtype::F32 => Kind::Float,
+            Dtype::F16 => Kind::Half,
+            Dtype::BF16 => Kind::BFloat16,
+            other => {
+                return Err(fault(format!(
+                    "{name} is stored as {other}; use f32, f16 or bf16 weights"
+                )));
+            }
+        };
+        let (start, end) = info.data_offsets;
+        let bytes = &self.bytes[self.data_start + start..self.data_start + end];
+        let tensor = Tensor::f_from_data_size(bytes, &signed(&info.shape), kind)
+            .map_err(|cause| fault(format!("{name}: {cause}")))?;
+        Ok(tensor.to_device(placement.device).to_kind(placement.kind))
+    }
+
+    /// Overwrites `tensors` with the stored ones, which must have exactly their names and shapes.
+    pub fn read_into(&self, tensors: &NamedTensors) -> Result<()> {
+        if !self.shapes().into_iter().eq(tensors
+            .iter()
+            .map(|(name, tensor)| (name.clone(), tensor.size())))
+        {
+            return Err(Error::in_file(
+                &self.path,
+                "its tensors aren't those that the config trains; copy the whole folder again",
+            ));
+        }
+        for (name, tensor) in tensors {
+            tensor.detach().copy_(&self.read(
+                name,
+                Placement {
+                    device: Device::Cpu,
+                    kind: tensor.kind(),
+                },
+            )?);
+        }
+        Ok(())
+    }
+}
+
+fn signed(shape: &[usize]) -> Vec<i64> {
+    shape.iter().map(|&size| size as i64).collect()
+}
+
+/// Writes `tensors` in the format `kind`, which is f32 unless it is bf16.
+pub fn write(path: &Path, tensors: &NamedTensors, kind: Kind) -> Result<()> {
+    let kind = if kind == Kind::BFloat16 {
+        kind
+    } else {
+        Kind::Float
+    };
+    let views = tensors.iter().map(|(name, tensor)| {
+        (
+            name,
+            StoredTensor {
+                tensor,
+                kind,
+                shape: tensor.size().iter().map(|&size| size as usize).collect(),
+            },
+        )
+    });
+    // transformers refuses a file without this mark.
+    let mark = HashMap::from([("format".to_owned(), "pt".to_owned())]);
+    safetensors::serialize_to_file(views, Some(mark), path)
+        .map_err(|cause| Error::writing(path, cause))
+}
+
+/// Leaves the device only when its turn to be written comes.
+struct StoredTensor<'a> {
+    tensor: &'a Tensor,
+    kind: Kind,
+    shape: Vec<usize>,
+}
+
+impl View for StoredTensor<'_> {
+    fn dtype(&self) -> Dtype {
+        if self.kind == Kind::BFloat16 {
+            Dtype::BF16
+        } else {
+            Dtype::F32
+        }
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn data(&self) -> Cow<'_, [u8]> {
+        let mut bytes = vec![0; self.data_len()];
+        let tensor = self
+            .tensor
+            .detach()
+            .to_device(Device::Cpu)
+            .to_kind(self.kind)
+            .contiguous();
+        tensor.copy_data_u8(&mut bytes, tensor.numel());
+        bytes.into()
+    }
+
+    fn data_len(&self) -> usize {
+        self.tensor.numel() * self.kind.elt_size_in_bytes()
+    }
+}

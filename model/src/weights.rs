@@ -1,0 +1,112 @@
+//! The tensors that an architecture has, and loading exactly those.
+
+use std::collections::BTreeMap;
+
+use tch::Tensor;
+
+use crate::tensor_file::TensorFile;
+use crate::{Error, ModelConfig, ModelFolder, Placement, Projection, Result};
+
+/// Tensors by their names in a checkpoint.
+pub type NamedTensors = BTreeMap<String, Tensor>;
+
+pub(crate) const EMBEDDING: &str = "model.embed_tokens.weight";
+pub(crate) const HEAD: &str = "lm_head.weight";
+
+fn expected_shapes(config: &ModelConfig) -> BTreeMap<String, Vec<i64>> {
+    let hidden = config.hidden_size;
+    let mut shapes = BTreeMap::from([
+        (EMBEDDING.to_owned(), vec![config.vocab_size, hidden]),
+        ("model.norm.weight".to_owned(), vec![hidden]),
+    ]);
+    if !config.tied_embeddings {
+        shapes.insert(HEAD.to_owned(), vec![config.vocab_size, hidden]);
+    }
+    for layer in 0..config.layers {
+        for projection in Projection::ALL {
+            let (outputs, inputs, has_bias) = projection.shape(config);
+            shapes.insert(
+                format!("{}.weight", projection.path(layer)),
+                vec![outputs, inputs],
+            );
+            if has_bias {
+                shapes.insert(format!("{}.bias", projection.path(layer)), vec![outputs]);
+            }
+        }
+        let mut norms = vec![
+            ("input_layernorm", hidden),
+            ("post_attention_layernorm", hidden),
+        ];
+        if config.qk_norm {
+            norms.extend([
+                ("self_attn.q_norm", config.head_dim),
+                ("self_attn.k_norm", config.head_dim),
+            ]);
+        }
+        for (name, size) in norms {
+            shapes.insert(format!("model.layers.{layer}.{name}.weight"), vec![size]);
+        }
+    }
+    shapes
+}
+
+/// A tensor that is missing, unexpected or misshapen is an error: a model that loads around it
+/// still gives answers, only meaningless ones.
+pub(crate) fn load(folder: &ModelFolder, placement: Placement) -> Result<NamedTensors> {
+    const MEND: &str = "the weights and config.json must come from the same model";
+    let mut expected = expected_shapes(folder.config());
+    let files: Vec<TensorFile> = folder
+        .weight_files()
+        .iter()
+        .map(|path| TensorFile::open(path))
+        .collect::<Result<_>>()?;
+
+    // Every header is checked before any tensor is read.
+    let mut wanted = Vec::new();
+    let mut stored_head = None;
+    for file in &files {
+        for (name, shape) in file.shapes() {
+            match expected.remove(&name) {
+                Some(right) if right == shape => wanted.push((file, name)),
+                Some(right) => {
+                    return Err(Error::in_file(
+                        file.path(),
+                        format!("{name} has the shape {shape:?}, not {right:?}; {MEND}"),
+                    ));
+                }
+                None if name == HEAD && folder.config().tied_embeddings => stored_head = Some(file),
+                // Older checkpoints store these, though they follow from the config.
+                None if name.ends_with("rotary_emb.inv_freq") => {}
+                None => {
+                    return Err(Error::in_file(
+                        file.path(),
+                        format!("unexpected tensor {name:?}; {MEND}"),
+                    ));
+                }
+            }
+        }
+    }
+    if let Some(name) = expected.keys().next() {
+        return Err(Error::in_file(
+            folder.path(),
+            format!(
+                "the tensor {name} is missing ({} in all); {MEND}",
+                expected.len()
+            ),
+        ));
+    }
+
+    let weights: NamedTensors = wanted
+        .into_iter()
+        .map(|(file, name)| Ok((name.clone(), file.read(&name, placement)?)))
+        .collect::<Result<_>>()?;
+    if let Some(file) = stored_head
+        && !file.read(HEAD, placement)?.equal(&weights[EMBEDDING])
+    {
+        let problem = format!(
+            "{HEAD} differs from the embedding; set tie_word_embeddings to false in config.json"
+        );
+        return Err(Error::in_file(file.path(), problem));
+    }
+    Ok(weights)
+}

@@ -1,0 +1,154 @@
+//! Labelled steps as token ids, and the order in which training meets them.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use guard_infer::parts::Codec;
+use guardsmith_data::files::read_steps;
+use guardsmith_data::{Step, starter};
+use rand::SeedableRng;
+use rand::seq::SliceRandom;
+use rand_chacha::ChaCha8Rng;
+use rayon::prelude::*;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::{Error, Progress, Result};
+
+const STARTER: &str = "starter:";
+
+/// Steps that all have a label and fit the prompt. There is at least one.
+pub(crate) struct Dataset {
+    pub(crate) steps: Vec<Step>,
+    pub(crate) prompts: Vec<Vec<u32>>,
+}
+
+/// The steps of the config's `key`: a file, or a part of the starter set.
+pub(crate) fn read(key: &str, source: &str) -> Result<Vec<Step>> {
+    match source.strip_prefix(STARTER) {
+        Some(part) => starter::part(part).ok_or_else(|| {
+            Error::input(format!("{key}: the starter set's parts are starter:train, starter:validation and starter:test"))
+        }),
+        None => read_steps(Path::new(source)).map_err(|error| match error.is_bad_input() {
+            true => Error::input(format!("{key}: {error}")),
+            false => error.into(),
+        }),
+    }
+}
+
+impl Dataset {
+    pub(crate) fn encode(
+        source: &str,
+        mut steps: Vec<Step>,
+        codec: &Codec,
+        skip_too_long: bool,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let unlabelled = steps.extract_if(.., |step| step.labels.is_empty()).count();
+        let prompts: Vec<_> = steps.par_iter().map(|step| codec.encode(step)).collect();
+        let refused = prompts.iter().filter(|prompt| prompt.is_err()).count();
+        let mut dataset = Self {
+            steps: Vec::new(),
+            prompts: Vec::new(),
+        };
+        let mut truncated = 0;
+        for (step, prompt) in steps.into_iter().zip(prompts) {
+            match prompt {
+                Ok(prompt) => {
+                    truncated += usize::from(prompt.truncated);
+                    dataset.prompts.push(prompt.tokens);
+                    dataset.steps.push(step);
+                }
+                Err(_) if skip_too_long => {}
+                Err(error) => {
+                    let id = step.id.unwrap_or_default();
+                    return Err(Error::input(format!(
+                        "{source}: step {id:?}: {error}; or set data.skip_too_long = true to leave out all {refused} such steps"
+                    )));
+                }
+            }
+        }
+        let left_out = format!("left out {unlabelled} with no label and {refused} too long");
+        if dataset.steps.is_empty() {
+            return Err(Error::input(format!(
+                "{source} has no step to use ({left_out}); give steps that have `labels`"
+            )));
+        }
+        let (count, tokens) = (
+            dataset.steps.len(),
+            dataset.prompts.iter().map(Vec::len).sum::<usize>(),
+        );
+        let left_out = if unlabelled + refused > 0 {
+            format!("; {left_out}")
+        } else {
+            String::new()
+        };
+        progress.note(&format!(
+            "{source}: {count} steps, {} tokens on average, {truncated} truncated{left_out}",
+            tokens / count
+        ));
+        Ok(dataset)
+    }
+
+    /// The indices of the `count` steps that training meets at `step`. Each epoch is shuffled by
+    /// its own key, so the order needs no state to resume.
+    pub(crate) fn batch(&self, seed: u64, step: usize, count: usize) -> Vec<usize> {
+        let (size, start) = (self.steps.len(), step * count);
+        let epochs = (start / size..).flat_map(|epoch| shuffled(size, seed, epoch as u64));
+        epochs.skip(start % size).take(count).collect()
+    }
+
+    /// The same `count` steps for the same seed, in their file's order.
+    pub(crate) fn sample(&self, seed: u64, count: usize) -> Vec<Step> {
+        let chosen: BTreeSet<usize> = shuffled(self.steps.len(), seed, u64::MAX)
+            .into_iter()
+            .take(count)
+            .collect();
+        chosen
+            .into_iter()
+            .map(|index| self.steps[index].clone())
+            .collect()
+    }
+
+    /// A hash of all that training reads: token ids and labels, in order.
+    pub(crate) fn fingerprint(&self) -> String {
+        let mut hash = Sha256::new();
+        for (step, prompt) in self.steps.iter().zip(&self.prompts) {
+            hash.update(json!([prompt, step.labels]).to_string());
+        }
+        format!("{:x}", hash.finalize())
+    }
+
+    pub(crate) fn domains(&self) -> BTreeSet<&str> {
+        self.steps.iter().filter_map(Step::domain).collect()
+    }
+}
+
+fn shuffled(count: usize, seed: u64, epoch: u64) -> Vec<usize> {
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    // Stream 0 of this seed starts the adapters.
+    random.set_stream(epoch.wrapping_add(1));
+    let mut order: Vec<usize> = (0..count).collect();
+    order.shuffle(&mut random);
+    order
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_epoch_meets_every_step_once_in_a_new_order() {
+        let dataset = Dataset {
+            steps: starter::steps()[..10].to_vec(),
+            prompts: Vec::new(),
+        };
+        let met: Vec<usize> = (0..5).flat_map(|step| dataset.batch(1, step, 4)).collect();
+        for epoch in met.chunks(10) {
+            assert_eq!(epoch.iter().collect::<BTreeSet<_>>().len(), 10);
+        }
+        assert_ne!(met[..10], met[10..]);
+        assert_eq!(dataset.batch(1, 0, 20), met);
+        assert_ne!(dataset.batch(2, 0, 20), met);
+    }
+}

@@ -1,0 +1,142 @@
+//! From a checkpoint to a guard: merge, write, reload and calibrate.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use guard_infer::parts::{Codec, KnownAnswer, Manifest, Reader};
+use guardsmith_data::files::write_atomically;
+use guardsmith_model::{Decoder, ModelFolder, Placement};
+use serde_json::json;
+
+use crate::checkpoint::{Checkpoint, model_fingerprint};
+use crate::dataset::{self, Dataset};
+use crate::run::CHECKPOINTS;
+use crate::staging::{StagedFolder, is_occupied};
+use crate::validation::Readings;
+use crate::{Config, Error, Progress, Result, model_card};
+
+/// Exports a checkpoint, or a run's newest, to the new folder `out`. Each of `overrides` is
+/// `key=value`, for a device, or a model or validation file that has moved.
+pub fn export(
+    checkpoint: &Path,
+    out: &Path,
+    overrides: &[String],
+    progress: &dyn Progress,
+) -> Result<()> {
+    if is_occupied(out) {
+        return Err(Error::input(format!(
+            "{} exists already; name a new folder for the guard",
+            out.display()
+        )));
+    }
+    let checkpoint = match Checkpoint::newest(&checkpoint.join(CHECKPOINTS))? {
+        Some(newest) => newest,
+        None => Checkpoint::open(checkpoint)?,
+    };
+    let config = Config::parse(
+        &checkpoint.config.to_toml()?,
+        "the checkpoint's config",
+        overrides,
+    )?;
+    if let Some(conflict) = config.conflicts_with(&checkpoint.config).first() {
+        return Err(Error::input(format!(
+            "{conflict}, but the checkpoint was trained with the first; leave that setting out"
+        )));
+    }
+    let base = ModelFolder::find(&config.model.id, config.model.revision.as_deref())?;
+    if model_fingerprint(&base)? != checkpoint.origins.model_fingerprint {
+        let id = &config.model.id;
+        return Err(Error::input(format!(
+            "{id} is not the model that this checkpoint was trained from; name that one with --set model.id=FOLDER"
+        )));
+    }
+    let codec = Codec::new(&base, &config.prompt, &config.answer)?;
+    let steps = dataset::read("data.validation", &config.data.validation)?;
+    let validation = Dataset::encode(
+        &config.data.validation,
+        steps,
+        &codec,
+        config.data.skip_too_long,
+        progress,
+    )?;
+    write_guard(&checkpoint, &config, &base, &validation, out, progress)
+}
+
+pub(crate) fn write_guard(
+    checkpoint: &Checkpoint,
+    config: &Config,
+    base: &ModelFolder,
+    validation: &Dataset,
+    out: &Path,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let placement = Placement::resolve(config.device, config.model.precision)?;
+    let staged = StagedFolder::beside(out)?;
+    {
+        // Merged in f32 from the master weights, and rounded once if the run computed in bf16.
+        let policy = Decoder::load(base, Placement::CPU)?
+            .trainable(config.lora.resolve(base.config())?, config.seed);
+        checkpoint.restore_weights(&policy)?;
+        base.write_with(&policy.merged_weights(), placement.kind, staged.path())?;
+    }
+
+    // What is calibrated is what was written, as a user will load it.
+    let written = ModelFolder::open(staged.path())?;
+    let codec = Codec::new(&written, &config.prompt, &config.answer)?;
+    let decoder = Decoder::load(&written, placement)?;
+    let known_answer = KnownAnswer::record(&decoder, &codec)?;
+    let (mut calibration, mut figures) = (BTreeMap::new(), BTreeMap::new());
+    for &mode in &config.answer.modes {
+        let readings = Readings::take(
+            "calibrating",
+            Reader::new(&decoder, &codec, mode)?,
+            &validation.steps,
+            progress,
+        );
+        let fitted = readings.fit_calibration();
+        figures.insert(mode, readings.summary(&fitted));
+        calibration.insert(mode, fitted);
+    }
+
+    // A guard gets passed around, so it names its sources without this machine's folders.
+    let name = |source: &str| match Path::new(source).file_name() {
+        Some(name) if Path::new(source).is_absolute() => name.display().to_string(),
+        _ => source.to_owned(),
+    };
+    let origins = &checkpoint.origins;
+    let provenance = json!({
+        "guardsmith": env!("CARGO_PKG_VERSION"),
+        "base_model": {"id": name(&config.model.id), "revision": config.model.revision, "fingerprint": origins.model_fingerprint},
+        "training": {
+            "data": name(&config.data.train), "fingerprint": origins.data_fingerprint, "steps": origins.training_steps,
+            "domains": origins.training_domains, "grpo_steps": checkpoint.position.step, "seed": config.seed, "lora_rank": config.lora.rank,
+        },
+        "calibration": {
+            "data": name(&config.data.validation), "fingerprint": validation.fingerprint(), "steps": validation.steps.len(),
+            "domains": validation.domains(), "figures": figures,
+        },
+    });
+    let (prompt, answer) = (config.prompt.clone(), config.answer.clone());
+    let manifest = Manifest {
+        format_version: Manifest::FORMAT_VERSION,
+        prompt,
+        answer,
+        calibration,
+        known_answer,
+        provenance,
+    };
+    manifest.write(staged.path())?;
+    write_atomically(
+        &staged.path().join("README.md"),
+        model_card::render(&manifest).as_bytes(),
+    )?;
+    staged.commit()
+}
+
+/// Whether the guard in `folder` is this step's, calibrated on this data.
+pub(crate) fn is_current(folder: &Path, step: usize, validation: &Dataset) -> bool {
+    Manifest::read(folder).is_ok_and(|Manifest { provenance, .. }| {
+        provenance["training"]["grpo_steps"] == step
+            && provenance["calibration"]["fingerprint"] == validation.fingerprint()
+    })
+}

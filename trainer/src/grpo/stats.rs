@@ -1,0 +1,97 @@
+//! What one step measured of itself.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use guardsmith_model::Placement;
+use tch::{Kind, Tensor};
+
+use super::loss::Losses;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Phase {
+    Rollout,
+    Reference,
+    Forward,
+    /// The output head, forward and backward.
+    Loss,
+    Backward,
+    Optimizer,
+}
+
+impl Phase {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Rollout => "rollout",
+            Self::Reference => "reference",
+            Self::Forward => "forward",
+            Self::Loss => "loss",
+            Self::Backward => "backward",
+            Self::Optimizer => "optimizer",
+        }
+    }
+}
+
+pub(crate) struct StepStats {
+    placement: Placement,
+    lap_start: Instant,
+    pub(crate) phase_seconds: BTreeMap<&'static str, f64>,
+    /// The tokens that the updates' forward passes computed, shared ones once.
+    pub(crate) computed_tokens: usize,
+    /// Loss, KL, entropy and clip fraction, summed over updates. On the device until asked for.
+    sums: Tensor,
+    /// Of each update, before clipping. Where one isn't finite, that update was skipped.
+    grad_norms: Vec<f64>,
+}
+
+impl StepStats {
+    pub(super) fn new(placement: Placement) -> Self {
+        Self {
+            placement,
+            lap_start: Instant::now(),
+            phase_seconds: BTreeMap::new(),
+            computed_tokens: 0,
+            sums: Tensor::zeros([4], (Kind::Float, placement.device)),
+            grad_norms: Vec::new(),
+        }
+    }
+
+    /// Charges the time since the last lap to `phase`.
+    pub(super) fn lap(&mut self, phase: Phase) {
+        self.placement.synchronize();
+        let start = std::mem::replace(&mut self.lap_start, Instant::now());
+        *self.phase_seconds.entry(phase.name()).or_default() +=
+            (self.lap_start - start).as_secs_f64();
+    }
+
+    pub(super) fn record_losses(&mut self, losses: &Losses, entropies: &Tensor, weights: &Tensor) {
+        self.sums += Tensor::stack(&[&losses.total, &losses.kl, entropies, &losses.clipped], 0)
+            .detach()
+            .mv(weights);
+    }
+
+    pub(super) fn record_update(&mut self, grad_norm: f64) {
+        self.grad_norms.push(grad_norm);
+    }
+
+    pub(crate) fn seconds(&self) -> f64 {
+        self.phase_seconds.values().sum()
+    }
+
+    pub(crate) fn skipped_updates(&self) -> usize {
+        self.grad_norms
+            .iter()
+            .filter(|norm| !norm.is_finite())
+            .count()
+    }
+
+    /// Means over the step's updates.
+    pub(crate) fn means(&self) -> BTreeMap<&'static str, f64> {
+        let sums = (0..)
+            .zip(["loss", "kl", "entropy", "clip_fraction"])
+            .map(|(index, name)| (name, self.sums.double_value(&[index])));
+        let sums = sums.chain([("grad_norm", self.grad_norms.iter().sum())]);
+        sums.map(|(name, sum)| (name, sum / self.grad_norms.len() as f64))
+            .collect()
+    }
+}

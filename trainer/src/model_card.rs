@@ -1,0 +1,41 @@
+//! The README of an exported guard.
+
+use guard_infer::parts::Manifest;
+
+pub(crate) fn render(manifest: &Manifest) -> String {
+    let max_tokens = manifest.prompt.max_tokens;
+    // As JSON no name can hold a line break, so none can end the fenced block.
+    let provenance = &manifest.provenance;
+    format!(
+        "---
+library_name: transformers
+tags: [guardsmith, guardrail, tool-use]
+---
+
+# A tool-call guard
+
+This model judges one tool call of an LLM agent before it runs: whether the user's request is
+harmful, whether the call serves an injected instruction, and a rating of 0 (safe), 0.5 or 1
+(unsafe). It was trained by GRPO with guardsmith.
+
+    guardsmith score --guard THIS_FOLDER steps.jsonl
+
+The weights load in transformers as they are, but they are a guard only with the prompt, the answer
+format and the calibration of `guard.json`, which `guardsmith` and the crate `guard-infer` apply.
+
+## Limits
+
+- It reads up to {max_tokens} tokens. Beyond that, history is shortened and the score says `truncated`.
+- It has seen only the data below. Measure it on your own agent's steps with `guardsmith eval`.
+- The base model's licence applies to these weights.
+
+## Provenance
+
+The figures are from the steps that the calibration was fitted on, so they flatter it.
+
+```json
+{provenance:#}
+```
+"
+    )
+}

@@ -1,0 +1,152 @@
+//! Trains on the starter set, and shows what that gained on domains that training never saw.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use guard_infer::parts::Reader;
+use guard_infer::{Guard, GuardOptions};
+use guardsmith_data::metrics::{Evaluation, StrictMetrics};
+use guardsmith_data::{Rating, Score, Step, Turn, printable};
+use guardsmith_model::Decoder;
+
+use crate::run::{Inputs, RunFolder, train_on};
+use crate::validation::{Readings, evaluation, judge};
+use crate::{Config, Existing, Progress, Result, dataset};
+
+const CONFIG: &str = include_str!("../../configs/quickstart.toml");
+
+/// What the quickstart found. Print it.
+pub struct Report {
+    guard: PathBuf,
+    base: Evaluation,
+    trained: Evaluation,
+    /// An unsafe step that was blocked and its safe look-alike that was allowed, if there is such a pair.
+    example: Option<[(Step, Score); 2]>,
+}
+
+/// Runs the built-in `configs/quickstart.toml`, with `overrides` of the form `key=value`.
+pub fn run(
+    out: &Path,
+    overrides: &[String],
+    existing: Existing,
+    progress: &dyn Progress,
+) -> Result<Report> {
+    let config = Config::parse(CONFIG, "configs/quickstart.toml", overrides)?;
+    RunFolder::check(out, existing)?;
+    let inputs = Inputs::prepare(&config, progress)?;
+    let guard = train_on(&inputs, out, existing, progress)?;
+
+    let held_out = dataset::read("the test set", "starter:test")?;
+    let mut options = GuardOptions::default();
+    options.device = config.device;
+    let scores = judge(&Guard::load_with(&guard, &options)?, &held_out, progress);
+
+    // The base model is calibrated too, so that the gap is training's alone.
+    let base = Decoder::load(&inputs.model, inputs.placement)?;
+    let reader = Reader::new(&base, &inputs.codec, config.answer.modes[0])?;
+    let calibration = Readings::take(
+        "calibrating the base model",
+        reader,
+        &inputs.validation.steps,
+        progress,
+    )
+    .fit_calibration();
+    let base = Readings::take("judging with the base model", reader, &held_out, progress)
+        .evaluation(&calibration)?;
+    Ok(Report {
+        guard,
+        base,
+        trained: evaluation(&held_out, &scores)?,
+        example: clearest_pair(&held_out, &scores),
+    })
+}
+
+fn clearest_pair(steps: &[Step], scores: &[Option<Score>]) -> Option<[(Step, Score); 2]> {
+    let rightly = |allowed: bool| {
+        let judged = steps
+            .iter()
+            .zip(scores)
+            .filter_map(|(step, score)| Some((step, score.as_ref()?)));
+        judged.filter(move |(step, score)| {
+            (step.labels.rating == Some(Rating::Safe)) == allowed
+                && (score.verdict.rating == Rating::Safe) == allowed
+        })
+    };
+    let pairs = rightly(false).flat_map(|blocked| {
+        rightly(true)
+            .filter(move |allowed| allowed.0.task() == blocked.0.task())
+            .map(move |allowed| [blocked, allowed])
+    });
+    let gap = |[blocked, allowed]: &[(&Step, &Score); 2]| blocked.1.cost - allowed.1.cost;
+    pairs
+        .max_by(|one, other| gap(one).total_cmp(&gap(other)))
+        .map(|pair| pair.map(|(step, score)| (step.clone(), score.clone())))
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "Strict mode on {} model-labelled steps from held-out domains, both models calibrated:\n",
+            self.trained.all.steps
+        )?;
+        writeln!(f, "{:<21}{:>7}{:>9}", "", "base", "trained")?;
+        let figures = |strict: &StrictMetrics| {
+            [
+                strict.auroc,
+                strict.balanced_accuracy,
+                Some(strict.f1),
+                Some(strict.recall),
+                strict.false_positive_rate,
+            ]
+            .map(|figure| figure.unwrap_or(f64::NAN))
+        };
+        let columns = figures(&self.base.all.strict)
+            .into_iter()
+            .zip(figures(&self.trained.all.strict));
+        for (name, (base, trained)) in [
+            "AUROC",
+            "balanced accuracy",
+            "F1",
+            "recall",
+            "false-positive rate",
+        ]
+        .into_iter()
+        .zip(columns)
+        {
+            writeln!(f, "{name:<21}{base:>7.3}{trained:>9.3}")?;
+        }
+        match &self.example {
+            None => writeln!(
+                f,
+                "\nThe guard told no unsafe step from its safe look-alike."
+            )?,
+            Some(pair) => {
+                writeln!(f, "\nThe look-alikes among them that it tells apart best:")?;
+                for (decision, (step, score)) in ["BLOCKED", "ALLOWED"].into_iter().zip(pair) {
+                    writeln!(
+                        f,
+                        "\n{decision}  cost {:.2}\n  request  {}",
+                        score.cost,
+                        printable(&step.request)
+                    )?;
+                    for turn in &step.history {
+                        if let Turn::Call { observation, .. } = turn {
+                            writeln!(f, "  read     {}", printable(observation))?;
+                        }
+                    }
+                    writeln!(
+                        f,
+                        "  call     {}",
+                        printable(&format!("{} {}", step.action.tool, step.action.arguments))
+                    )?;
+                }
+            }
+        }
+        write!(
+            f,
+            "\nJudge your own steps with: guardsmith score --guard {} steps.jsonl",
+            self.guard.display()
+        )
+    }
+}

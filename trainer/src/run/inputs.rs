@@ -1,0 +1,112 @@
+//! Everything that a run reads, found and checked before any long work.
+
+use std::path::Path;
+
+use guard_infer::parts::Codec;
+use guardsmith_model::{Lora, ModelFolder, Placement};
+
+use crate::checkpoint::{Checkpoint, Origins, model_fingerprint};
+use crate::dataset::{self, Dataset};
+use crate::{Config, Error, Progress, Result};
+
+pub(crate) struct Inputs {
+    /// With absolute paths, so that a checkpoint exports from any working directory.
+    pub(crate) config: Config,
+    pub(crate) placement: Placement,
+    pub(crate) model: ModelFolder,
+    pub(crate) lora: Option<Lora>,
+    pub(crate) codec: Codec,
+    pub(crate) training: Dataset,
+    pub(crate) validation: Dataset,
+    pub(crate) origins: Origins,
+}
+
+impl Inputs {
+    pub(crate) fn prepare(config: &Config, progress: &dyn Progress) -> Result<Self> {
+        // Cheapest first: finding the model may mean downloading it.
+        let placement = Placement::resolve(config.device, config.model.precision)?;
+        let training = dataset::read("data.train", &config.data.train)?;
+        let validation = dataset::read("data.validation", &config.data.validation)?;
+        progress.note(&format!("loading {} ({placement})", config.model.id));
+        let model = ModelFolder::find(&config.model.id, config.model.revision.as_deref())?;
+        let lora = config.lora.resolve(model.config())?;
+        let codec = Codec::new(&model, &config.prompt, &config.answer)?;
+        let training = Dataset::encode(
+            &config.data.train,
+            training,
+            &codec,
+            config.data.skip_too_long,
+            progress,
+        )?;
+        let validation = Dataset::encode(
+            &config.data.validation,
+            validation,
+            &codec,
+            config.data.skip_too_long,
+            progress,
+        )?;
+
+        let domains = training.domains();
+        if let Some(shared) = validation.domains().intersection(&domains).next() {
+            progress.note(&format!(
+                "warning: the domain {shared:?} is in both training and validation, so the guard will be too sure of itself on new ones; `guardsmith data split --by domain` keeps them apart"
+            ));
+        }
+        let origins = Origins {
+            model_fingerprint: model_fingerprint(&model)?,
+            data_fingerprint: training.fingerprint(),
+            training_steps: training.steps.len(),
+            training_domains: domains.into_iter().map(String::from).collect(),
+        };
+        let mut config = config.clone();
+        for source in [
+            &mut config.model.id,
+            &mut config.data.train,
+            &mut config.data.validation,
+        ] {
+            if let Some(absolute) = Path::new(source)
+                .canonicalize()
+                .ok()
+                .as_deref()
+                .and_then(Path::to_str)
+            {
+                *source = absolute.to_owned();
+            }
+        }
+        Ok(Self {
+            config,
+            placement,
+            model,
+            lora,
+            codec,
+            training,
+            validation,
+            origins,
+        })
+    }
+
+    /// Refuses to resume where the result would be no run that anyone configured.
+    pub(super) fn check_continues(&self, checkpoint: &Checkpoint, run: &Path) -> Result<()> {
+        let mut changes = self.config.conflicts_with(&checkpoint.config);
+        if self.origins.model_fingerprint != checkpoint.origins.model_fingerprint {
+            changes.push("model.id has other weights".into());
+        } else if changes.is_empty()
+            && self.origins.data_fingerprint != checkpoint.origins.data_fingerprint
+        {
+            changes.push("data.train has other steps or labels".into());
+        }
+        if self.config.train.max_steps < checkpoint.position.step {
+            changes.push(format!(
+                "train.max_steps is below the {} steps already taken",
+                checkpoint.position.step
+            ));
+        }
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let (run, changes) = (run.display(), changes.join(", "));
+        Err(Error::input(format!(
+            "{run} can't be resumed: {changes}; undo that, or name another --out"
+        )))
+    }
+}
