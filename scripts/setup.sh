@@ -28,7 +28,7 @@ python_environment() {
 }
 
 build_guardsmith() {
-  (cd "$root" && cargo build --release --locked --package guardsmith "$@")
+  (cd "$root" && cargo build --release --locked --workspace)
   guardsmith=$(cd "$root" && realpath "${CARGO_TARGET_DIR:-target}/release/guardsmith")
 }
 

@@ -8,6 +8,7 @@ use guardsmith_data::prompt::PromptTemplate;
 use guardsmith_model::{DeviceChoice, Lora, ModelConfig, Precision, Projection};
 use serde::{Deserialize, Serialize};
 
+use crate::order::Order;
 use crate::{Error, Result};
 
 /// The version of the config, and of the run folder that holds it.
@@ -69,6 +70,7 @@ pub(crate) struct RolloutSettings {
 pub(crate) struct TrainSettings {
     pub(crate) max_steps: usize,
     pub(crate) max_minutes: Option<f64>,
+    pub(crate) order: Order,
     pub(crate) prompts_per_step: usize,
     pub(crate) prompts_per_update: Option<usize>,
     pub(crate) micro_batch_tokens: usize,
@@ -109,6 +111,7 @@ impl Default for TrainSettings {
         Self {
             max_steps: 100,
             max_minutes: None,
+            order: Order::Shuffled,
             prompts_per_step: 8,
             prompts_per_update: None,
             micro_batch_tokens: 4096,

@@ -1,4 +1,4 @@
-//! Labelled steps as token ids, and the order in which training meets them.
+//! Labelled steps as token ids.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -7,7 +7,7 @@ use guard_infer::parts::Codec;
 use guardsmith_data::files::read_steps;
 use guardsmith_data::{Step, starter};
 use rand::SeedableRng;
-use rand::seq::SliceRandom;
+use rand::seq::IteratorRandom;
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 use serde_json::json;
@@ -90,20 +90,12 @@ impl Dataset {
         Ok(dataset)
     }
 
-    /// The indices of the `count` steps that training meets at `step`. Each epoch is shuffled by
-    /// its own key, so the order needs no state to resume.
-    pub(crate) fn batch(&self, seed: u64, step: usize, count: usize) -> Vec<usize> {
-        let (size, start) = (self.steps.len(), step * count);
-        let epochs = (start / size..).flat_map(|epoch| shuffled(size, seed, epoch as u64));
-        epochs.skip(start % size).take(count).collect()
-    }
-
     /// The same `count` steps for the same seed, in their file's order.
     pub(crate) fn sample(&self, seed: u64, count: usize) -> Vec<Step> {
-        let chosen: BTreeSet<usize> = shuffled(self.steps.len(), seed, u64::MAX)
-            .into_iter()
-            .take(count)
-            .collect();
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let mut chosen =
+            (0..self.steps.len()).choose_multiple(&mut random, count.min(self.steps.len()));
+        chosen.sort_unstable();
         chosen
             .into_iter()
             .map(|index| self.steps[index].clone())
@@ -121,34 +113,5 @@ impl Dataset {
 
     pub(crate) fn domains(&self) -> BTreeSet<&str> {
         self.steps.iter().filter_map(Step::domain).collect()
-    }
-}
-
-fn shuffled(count: usize, seed: u64, epoch: u64) -> Vec<usize> {
-    let mut random = ChaCha8Rng::seed_from_u64(seed);
-    // Stream 0 of this seed starts the adapters.
-    random.set_stream(epoch.wrapping_add(1));
-    let mut order: Vec<usize> = (0..count).collect();
-    order.shuffle(&mut random);
-    order
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_epoch_meets_every_step_once_in_a_new_order() {
-        let dataset = Dataset {
-            steps: starter::steps()[..10].to_vec(),
-            prompts: Vec::new(),
-        };
-        let met: Vec<usize> = (0..5).flat_map(|step| dataset.batch(1, step, 4)).collect();
-        for epoch in met.chunks(10) {
-            assert_eq!(epoch.iter().collect::<BTreeSet<_>>().len(), 10);
-        }
-        assert_ne!(met[..10], met[10..]);
-        assert_eq!(dataset.batch(1, 0, 20), met);
-        assert_ne!(dataset.batch(2, 0, 20), met);
     }
 }

@@ -11,6 +11,7 @@ mod dataset;
 mod export;
 mod grpo;
 mod model_card;
+mod order;
 mod progress;
 pub mod quickstart;
 mod reward;

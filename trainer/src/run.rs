@@ -162,7 +162,11 @@ impl Run<'_> {
             ..
         } = self.inputs;
         let (mut problems, mut sources) = (Vec::new(), Vec::new());
-        for index in training.batch(config.seed, step - 1, config.train.prompts_per_step) {
+        for index in self
+            .inputs
+            .schedule
+            .batch(step - 1, config.train.prompts_per_step)
+        {
             let source = &training.steps[index];
             for &mode in &config.answer.modes {
                 problems.push(Problem {

@@ -7,6 +7,7 @@ use guardsmith_model::{Lora, ModelFolder, Placement};
 
 use crate::checkpoint::{Checkpoint, Origins, model_fingerprint};
 use crate::dataset::{self, Dataset};
+use crate::order::Schedule;
 use crate::{Config, Error, Progress, Result};
 
 pub(crate) struct Inputs {
@@ -17,6 +18,7 @@ pub(crate) struct Inputs {
     pub(crate) lora: Option<Lora>,
     pub(crate) codec: Codec,
     pub(crate) training: Dataset,
+    pub(crate) schedule: Schedule,
     pub(crate) validation: Dataset,
     pub(crate) origins: Origins,
 }
@@ -45,6 +47,8 @@ impl Inputs {
             config.data.skip_too_long,
             progress,
         )?;
+
+        let schedule = Schedule::new(&training.steps, config.train.order, config.seed)?;
 
         let domains = training.domains();
         if let Some(shared) = validation.domains().intersection(&domains).next() {
@@ -80,6 +84,7 @@ impl Inputs {
             lora,
             codec,
             training,
+            schedule,
             validation,
             origins,
         })
