@@ -28,6 +28,7 @@ pub use device::{DeviceChoice, Placement, Precision};
 pub use error::{Error, Result};
 pub use folder::{ModelFolder, read_json};
 pub use lora::{Lora, Projection};
+pub use native::keep_freed_memory;
 pub use tokenizer::Tokenizer;
 pub use tree::TokenTree;
 pub use weights::NamedTensors;

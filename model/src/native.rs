@@ -13,6 +13,20 @@ pub(crate) fn map_file(file: &File) -> std::io::Result<Mmap> {
     unsafe { Mmap::map(file) }
 }
 
+/// Has the C allocator keep freed memory for reuse, for the rest of the process.
+///
+/// By default it returns each large tensor to the kernel, which must then zero the same pages
+/// again for the next one.
+pub fn keep_freed_memory() {
+    /// The largest threshold that glibc takes. Larger blocks still go back to the kernel.
+    const LARGEST_KEPT_BLOCK: i32 = 32 << 20;
+    // SAFETY: these only tune the allocator, under its own lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, LARGEST_KEPT_BLOCK);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, i32::MAX);
+    }
+}
+
 /// Loads libtorch's CUDA half, or says why it isn't there.
 ///
 /// The linker drops that library, as nothing names its symbols. Loading it here also lets one

@@ -75,6 +75,8 @@ pub(crate) struct TrainSettings {
     pub(crate) prompts_per_update: Option<usize>,
     pub(crate) micro_batch_tokens: usize,
     pub(crate) learning_rate: f64,
+    pub(crate) warmup_steps: usize,
+    pub(crate) decay_steps: usize,
     pub(crate) weight_decay: f64,
     pub(crate) max_grad_norm: f64,
     pub(crate) kl_weight: f64,
@@ -116,6 +118,8 @@ impl Default for TrainSettings {
             prompts_per_update: None,
             micro_batch_tokens: 4096,
             learning_rate: 1e-6,
+            warmup_steps: 0,
+            decay_steps: 0,
             weight_decay: 0.01,
             max_grad_norm: 1.0,
             kl_weight: 0.001,
@@ -124,6 +128,23 @@ impl Default for TrainSettings {
             validate_every: 50,
             validation_sample: 128,
         }
+    }
+}
+
+impl TrainSettings {
+    /// `step` counts from 1. The rate doesn't depend on `max_steps`, so a run that is taken
+    /// further equals one that was that long from the start.
+    pub(crate) fn learning_rate_at(&self, step: usize) -> f64 {
+        const FINAL_SHARE: f64 = 0.1;
+        let progress = |of: usize| (step as f64 / of as f64).min(1.0);
+        let decayed = if self.decay_steps == 0 {
+            0.0
+        } else {
+            progress(self.decay_steps)
+        };
+        self.learning_rate
+            * progress(self.warmup_steps.max(1))
+            * (1.0 - (1.0 - FINAL_SHARE) * decayed)
     }
 }
 
@@ -156,5 +177,29 @@ impl LoraSettings {
             layers,
             targets: self.targets.clone(),
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_learning_rate_is_constant_unless_it_warms_up_or_decays() {
+        for (warmup_steps, decay_steps, expected) in [
+            (0, 0, [1.0, 1.0, 1.0, 1.0]),
+            (4, 0, [0.25, 1.0, 1.0, 1.0]),
+            (0, 10, [0.91, 0.55, 0.1, 0.1]),
+        ] {
+            let settings = TrainSettings {
+                learning_rate: 1.0,
+                warmup_steps,
+                decay_steps,
+                ..TrainSettings::default()
+            };
+            for (step, expected) in [1, 5, 10, 99].into_iter().zip(expected) {
+                assert!((settings.learning_rate_at(step) - expected).abs() < 1e-12);
+            }
+        }
     }
 }

@@ -183,6 +183,8 @@ impl Run<'_> {
                 sources.push(source);
             }
         }
+        let learning_rate = config.train.learning_rate_at(step);
+        self.learner.optimizer.learning_rate = learning_rate;
         let prompts_per_update = config
             .train
             .prompts_per_update
@@ -195,7 +197,9 @@ impl Run<'_> {
             self.log
                 .write_rollouts(&records::sample_rollouts(step, group, sources[0], codec))?;
         }
-        Ok(records::step_metrics(&groups, &sources, &stats, codec))
+        let mut metrics = records::step_metrics(&groups, &sources, &stats, codec);
+        metrics.insert("learning_rate".into(), learning_rate);
+        Ok(metrics)
     }
 
     fn validate(&self, step: usize) -> Result<Metrics> {

@@ -21,7 +21,7 @@ fn untimed_metrics(workspace: &Workspace, run: &str) -> Vec<Value> {
 #[test]
 fn a_resumed_run_equals_an_unbroken_one_bit_for_bit() {
     for settings in [
-        "--set seed=1",
+        "--set train.order=paired --set train.warmup_steps=3 --set train.decay_steps=6",
         "--set lora.rank=2 --set answer.modes=['reasoning','direct'] --set train.prompts_per_update=3",
         "--set model.precision=bf16",
     ] {

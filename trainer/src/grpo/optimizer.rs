@@ -43,7 +43,7 @@ pub(crate) struct AdamW {
     parameters: Vec<Parameter>,
     /// The updates made, which skipped ones aren't.
     pub(crate) updates: u64,
-    learning_rate: f64,
+    pub(crate) learning_rate: f64,
     weight_decay: f64,
     max_grad_norm: f64,
 }
