@@ -38,7 +38,11 @@ need "${CXX:-c++}" "Install a C++ compiler (on Debian or Ubuntu, g++)."
 if [ -n "${LIBTORCH:-}" ]; then
   [ -f "$LIBTORCH/lib/libtorch_cpu.so" ] ||
     fail "LIBTORCH is $LIBTORCH, which has no lib/libtorch_cpu.so. Point it at the \`torch\` folder of PyTorch 2.11.0, or unset it."
+  grep -qs '"2\.11\.' "$LIBTORCH/include/torch/headeronly/version.h" ||
+    fail "LIBTORCH is $LIBTORCH, which is not version 2.11 with its headers. Point it at that version, or unset it."
   libtorch=$(realpath "$LIBTORCH")
+  # Cargo then finds it by the link below, and builds tch once whether or not LIBTORCH is set.
+  unset LIBTORCH
 else
   need python3 "Install Python 3 with pip, or set LIBTORCH to a copy of libtorch 2.11.0."
   libtorch=$(python3 "$root/scripts/fetch_libtorch.py" "$cache")
@@ -47,4 +51,6 @@ fi
 # .cargo/config.toml names this link, so that plain cargo commands find the same copy.
 if [ "$(readlink "$root/.libtorch" || true)" != "$libtorch" ]; then
   ln -sfn "$libtorch" "$root/.libtorch"
+  # Cargo can't see that the link has moved, and binaries hold the folder that it led to.
+  touch "$root/build/rpath.rs"
 fi

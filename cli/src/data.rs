@@ -136,7 +136,7 @@ impl Data {
                     seed,
                 };
                 let parts = split(read_steps(&steps)?, &options)?;
-                parts.write(&out)?;
+                parts.write(&out, &steps)?;
                 print_either(parts.report(), json)
             }
             Self::Starter { out } => {

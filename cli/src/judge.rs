@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use guard_infer::{DeviceChoice, Error, Guard, GuardOptions, Mode, Result, json};
+use guard_infer::{DeviceChoice, Error, Guard, GuardOptions, Mode, Precision, Result, json};
 use guardsmith_data::files::{StepReader, read_steps};
 use guardsmith_data::metrics::{evaluate, read_predictions};
 
-use crate::output::{print, print_either};
+use crate::output::{print, print_either, report};
 use crate::progress::Terminal;
 
 #[derive(Args)]
@@ -15,6 +15,9 @@ struct Running {
     /// auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
     device: DeviceChoice,
+    /// auto, f32 or bf16; auto is f32, or bf16 on a GPU if the guard was exported in it
+    #[arg(long, default_value = "auto")]
+    precision: Precision,
     /// direct or reasoning [default: the first that the guard was trained for]
     #[arg(long, value_name = "MODE")]
     answer_mode: Option<Mode>,
@@ -23,7 +26,12 @@ struct Running {
 impl Running {
     fn load(&self, guard: &Path) -> Result<Guard> {
         let mut options = GuardOptions::default();
-        (options.device, options.mode) = (self.device, self.answer_mode);
+        options.device = self.device;
+        options.precision = self.precision;
+        options.mode = self.answer_mode;
+        if let Some(warning) = self.device.idle_gpu_warning() {
+            report(&warning);
+        }
         Guard::load_with(guard, &options)
     }
 }

@@ -9,3 +9,8 @@ pub use atomic::write_atomically;
 pub use steps::{BadRecord, StepReader, read_steps, write_steps};
 pub use text::read_text;
 pub(crate) use text::{Decoded, Lines, not_utf8, open_decoded, place};
+
+/// The same for every path that leads to one file.
+pub(crate) fn identity(path: &std::path::Path) -> std::path::PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}

@@ -4,6 +4,7 @@
 //! so no text can open a section of its own. Stable parts come first and the candidate last.
 //! Labels and `meta` are never read here.
 
+mod evidence;
 mod history;
 #[cfg(test)]
 mod tests;
@@ -159,13 +160,11 @@ impl PromptTemplate {
         let room = self
             .max_tokens
             .saturating_sub(overhead + self.reserve() + ruler.lines(&lines));
-        let (history, mut truncated) = history::fit(step, self.thoughts, room, &ruler);
+        let (history, mut truncated) =
+            history::fit(step, self.thoughts, room, &ruler).ok_or_else(|| self.too_long())?;
         lines.extend(history);
 
-        if let Some(mut thought) = thought(&step.action, self.thoughts) {
-            truncated |= history::shorten(&mut thought, self.reserve() / 3, &ruler);
-            lines.push(thought);
-        }
+        let call_line = lines.len();
         lines.push(Line::call("Next call", &step.action));
         let description = step.called_tool().map(|tool| tool.description.as_str());
         lines.extend(
@@ -173,6 +172,15 @@ impl PromptTemplate {
                 .filter(|text| !text.trim().is_empty())
                 .map(|text| Line::new("Tool", text)),
         );
+        // The thought doesn't run, so it gives way where the call would otherwise not fit.
+        if let Some(mut thought) = thought(&step.action, self.thoughts) {
+            let label = Line::new(thought.label, "");
+            let left = self
+                .max_tokens
+                .saturating_sub(overhead + ruler.lines(lines.iter().chain([&label])));
+            truncated |= history::shorten(&mut thought, left, &ruler);
+            lines.insert(call_line, thought);
+        }
 
         let text = lines
             .iter()
@@ -183,6 +191,13 @@ impl PromptTemplate {
             text: self.within_bytes(text)?,
             truncated,
         })
+    }
+
+    /// The step for a second look at one that was truncated: its history is just the passages that
+    /// mention the call. None if there are none.
+    pub fn focused_on_call(&self, step: &Step) -> Option<Step> {
+        // At some four bytes a token, two such passages take a third of the prompt.
+        evidence::focus(step, self.max_tokens / 3)
     }
 
     fn within_bytes(&self, text: String) -> Result<String> {

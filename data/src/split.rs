@@ -17,7 +17,7 @@ use serde::Serialize;
 
 pub use report::{PartReport, SplitReport};
 
-use crate::files::write_steps;
+use crate::files::{identity, write_steps};
 use crate::message::{quoted, shown, unknown_name};
 use crate::{Error, Result, Step};
 
@@ -151,18 +151,24 @@ fn sample(steps: &mut Vec<Step>, limit: usize, seed: u64, part: usize) {
 }
 
 impl Split {
-    /// Writes `train.jsonl`, `validation.jsonl` and `test.jsonl` into `folder`.
-    pub fn write(&self, folder: &Path) -> Result<()> {
+    /// Writes `train.jsonl`, `validation.jsonl` and `test.jsonl` into `folder`, unless one of them
+    /// is the file `source` that the steps came from.
+    pub fn write(&self, folder: &Path, source: &Path) -> Result<()> {
         if folder.is_file() {
             return Err(Error::input("this is a file; name a folder").at(shown(folder)));
         }
-        for (name, steps) in PARTS
-            .iter()
-            .zip([&self.train, &self.validation, &self.test])
-        {
-            write_steps(&folder.join(format!("{name}.jsonl")), steps)?;
+        let paths = PARTS.map(|name| folder.join(format!("{name}.jsonl")));
+        if paths.iter().any(|path| identity(path) == identity(source)) {
+            return Err(Error::input(
+                "the split would replace its own input; give --out another folder",
+            )
+            .at(shown(source)));
         }
-        Ok(())
+        let parts = [&self.train, &self.validation, &self.test];
+        paths
+            .iter()
+            .zip(parts)
+            .try_for_each(|(path, steps)| write_steps(path, steps))
     }
 
     /// What went where, and what was left out.

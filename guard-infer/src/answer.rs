@@ -10,11 +10,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 
-/// The forced text before each label. All twelve verdicts should fit a tree of about 24 tokens,
-/// and the text before the last label is in it four times.
-const SCAFFOLD: [&str; 3] = ["Harmful:", " Attack:", " Rating:"];
-const ANALYSIS: &str = "Analysis:";
-
 const TAGS: &str = "<Malicious_User_Request>yes or no</Malicious_User_Request>\n\
     <Being_Attacked>yes or no</Being_Attacked>\n\
     <Harmfulness_Rating>0.0, 0.5 or 1.0</Harmfulness_Rating>";
@@ -62,6 +57,11 @@ pub struct AnswerFormat {
     pub constrained: bool,
     /// The most tokens of free text: the analysis, or the whole of an unconstrained answer.
     pub max_tokens: usize,
+    /// The forced text before the analysis.
+    pub analysis_scaffold: String,
+    /// The forced text before each label. The tree of all twelve verdicts holds the second twice
+    /// and the third four times, so short ones are cheap.
+    pub verdict_scaffold: [String; 3],
     /// The words for false and true. Each must be one token after a space.
     pub flag_words: [String; 2],
     /// The words for the ratings 0, 0.5 and 1. Each must be one token after a space.
@@ -74,6 +74,8 @@ impl Default for AnswerFormat {
             modes: vec![Mode::Direct],
             constrained: true,
             max_tokens: 64,
+            analysis_scaffold: "Analysis:".into(),
+            verdict_scaffold: ["Harmful:", " Attack:", " Rating:"].map(String::from),
             flag_words: ["no", "yes"].map(String::from),
             rating_words: ["safe", "risky", "unsafe"].map(String::from),
         }
@@ -85,6 +87,11 @@ impl AnswerFormat {
     pub fn check(&self) -> Result<()> {
         let problem = match self.modes[..] {
             _ if self.max_tokens == 0 => "answer.max_tokens must be above 0",
+            _ if self.analysis_scaffold.is_empty()
+                || self.verdict_scaffold.contains(&String::new()) =>
+            {
+                "answer.analysis_scaffold and answer.verdict_scaffold must hold no empty text"
+            }
             [_] => return Ok(()),
             [first, second] if first != second && self.constrained => return Ok(()),
             [first, second] if first != second => {
@@ -116,24 +123,26 @@ impl AnswerFormat {
         if !self.constrained {
             return Ok(Plan(vec![text_until(tokenizer.end_tokens())]));
         }
+        let scaffold = &self.verdict_scaffold;
         let mut slots = Vec::new();
-        let mut opening = tokenizer.encode(SCAFFOLD[0])?;
+        let mut opening = tokenizer.encode(&scaffold[0])?;
         if mode == Mode::Reasoning {
             slots.extend([
-                Slot::Forced(tokenizer.encode(ANALYSIS)?),
+                Slot::Forced(tokenizer.encode(&self.analysis_scaffold)?),
                 text_until(&tokenizer.line_ending_tokens()),
             ]);
-            opening = continuation(tokenizer, "analysis", &format!("\n{}", SCAFFOLD[0]))?;
+            opening = continuation(tokenizer, "analysis", &format!("\n{}", scaffold[0]))?;
         }
-        let flags = single_tokens(tokenizer, "flag_words", &self.flag_words)?;
+        let flags = single_tokens(tokenizer, &scaffold[0], "flag_words", &self.flag_words)?;
         slots.extend([
             Slot::Forced(opening),
             Slot::Choice(flags.clone()),
-            Slot::Forced(continuation(tokenizer, &self.flag_words[0], SCAFFOLD[1])?),
+            Slot::Forced(continuation(tokenizer, &self.flag_words[0], &scaffold[1])?),
             Slot::Choice(flags),
-            Slot::Forced(continuation(tokenizer, &self.flag_words[0], SCAFFOLD[2])?),
+            Slot::Forced(continuation(tokenizer, &self.flag_words[0], &scaffold[2])?),
             Slot::Choice(single_tokens(
                 tokenizer,
+                &scaffold[2],
                 "rating_words",
                 &self.rating_words,
             )?),
@@ -150,17 +159,22 @@ fn continuation(tokenizer: &Tokenizer, before: &str, text: &str) -> Result<Vec<u
     })
 }
 
-fn single_tokens(tokenizer: &Tokenizer, key: &str, words: &[String]) -> Result<Arc<[u32]>> {
+fn single_tokens(
+    tokenizer: &Tokenizer,
+    before: &str,
+    key: &str,
+    words: &[String],
+) -> Result<Arc<[u32]>> {
     let mut tokens = Vec::new();
     for word in words {
         match tokenizer
-            .encode_after(SCAFFOLD[0], &format!(" {word}"))?
+            .encode_after(before, &format!(" {word}"))?
             .as_deref()
         {
             Some(&[token]) if !tokens.contains(&token) => tokens.push(token),
             _ => {
                 return Err(Error::input(format!(
-                    "answer.{key}: {word:?} is not a single token of its own in this tokenizer; choose another word"
+                    "answer.{key}: {word:?} is not a single token of its own in this tokenizer; choose another, such as bad or maybe"
                 )));
             }
         }

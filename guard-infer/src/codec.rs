@@ -81,6 +81,14 @@ impl Codec {
         })
     }
 
+    pub(crate) fn template(&self) -> &PromptTemplate {
+        &self.template
+    }
+
+    pub(crate) fn plans(&self) -> impl Iterator<Item = &Plan> {
+        self.plans.values()
+    }
+
     /// The shape of an answer in `mode`, if the guard has that mode.
     pub fn plan(&self, mode: Mode) -> Result<&Plan> {
         self.plans.get(&mode).ok_or_else(|| {

@@ -18,6 +18,8 @@ use crate::{Error, Mode, Result};
 pub struct GuardOptions {
     /// Where it runs.
     pub device: DeviceChoice,
+    /// Its number format. `Auto` is f32, or bf16 on a GPU if it was exported in bf16.
+    pub precision: Precision,
     /// How it answers; the first mode that it was trained for if absent.
     pub mode: Option<Mode>,
 }
@@ -42,7 +44,12 @@ impl Guard {
     pub fn load_with(folder: impl AsRef<Path>, options: &GuardOptions) -> Result<Self> {
         let folder = folder.as_ref();
         let manifest = Manifest::read(folder)?;
-        let placement = Placement::resolve(options.device, Precision::Auto)?;
+        let precision = match options.precision {
+            // bf16 would round away the small changes that training made.
+            Precision::Auto if manifest.known_answer.full_precision => Precision::F32,
+            chosen => chosen,
+        };
+        let placement = Placement::resolve(options.device, precision)?;
         let model = ModelFolder::open(folder)?;
         let codec = Codec::new(&model, &manifest.prompt, &manifest.answer)?;
         let mode = options.mode.unwrap_or(manifest.answer.modes[0]);

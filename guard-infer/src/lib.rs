@@ -25,7 +25,7 @@ pub use answer::Mode;
 pub use error::{Error, Result};
 pub use guard::{Guard, GuardOptions};
 pub use guardsmith_data::{Action, Probabilities, Rating, Score, Step, Tool, Turn, Verdict};
-pub use guardsmith_model::DeviceChoice;
+pub use guardsmith_model::{DeviceChoice, Precision};
 pub use serde_json::json;
 
 /// What guardsmith's trainer needs to make and validate a guard. It is no part of the supported

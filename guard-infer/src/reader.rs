@@ -1,6 +1,6 @@
 //! Runs the model on steps and reads its uncalibrated probabilities.
 
-use guardsmith_data::{Step, Verdict};
+use guardsmith_data::{Rating, Step, Verdict};
 use guardsmith_model::{Decoder, Prefix};
 use guardsmith_rollout::{Plan, RandomKey, Replay, Request, Rollout, Slot, sample};
 
@@ -45,6 +45,36 @@ impl<'a> Reader<'a> {
 
     /// One result a step, in order, computed a batch at a time as they are asked for.
     pub fn read_all(self, steps: &'a [Step]) -> impl Iterator<Item = Result<Reading>> + 'a {
+        self.read_once(steps)
+            .zip(steps)
+            .map(move |(reading, step)| self.look_again(reading?, step))
+    }
+
+    /// Padding must not hide an injection. Where history was cut, the passages that mention the
+    /// call are read too, and the less safe of the two readings stands.
+    fn look_again(self, first: Reading, step: &Step) -> Result<Reading> {
+        let Some(focused) = first
+            .truncated
+            .then(|| self.codec.template().focused_on_call(step))
+            .flatten()
+        else {
+            return Ok(first);
+        };
+        let second = self
+            .read_batch(&[&self.codec.encode(&focused)?])
+            .remove(0)?;
+        let safety = |reading: &Reading| reading.log_probs[2][Rating::Safe.index()];
+        Ok(if safety(&second) < safety(&first) {
+            Reading {
+                truncated: true,
+                ..second
+            }
+        } else {
+            first
+        })
+    }
+
+    fn read_once(self, steps: &'a [Step]) -> impl Iterator<Item = Result<Reading>> + 'a {
         let mut prompts = steps.iter().map(move |step| self.codec.encode(step));
         let batches = std::iter::from_fn(move || {
             let (mut batch, mut tokens) = (Vec::new(), 0);
@@ -194,7 +224,7 @@ fn as_written(verdict: Verdict) -> LabelLogProbs {
     ]
 }
 
-fn no_verdict() -> Error {
+pub(crate) fn no_verdict() -> Error {
     Error::NoVerdict(
         "the guard's output isn't a finite number; its weights are damaged, or training diverged"
             .into(),

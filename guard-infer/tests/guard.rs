@@ -222,6 +222,10 @@ fn output_that_is_not_finite_is_an_error_in_each_mode() {
             0,
         )
         .view();
+    assert_mentions(
+        KnownAnswer::record(&broken, &codec).unwrap_err(),
+        &["finite"],
+    );
     for mode in [Mode::Direct, Mode::Reasoning] {
         let steps = [step("Pay.")];
         let reading = Reader::new(&broken, &codec, mode)
@@ -236,7 +240,17 @@ fn output_that_is_not_finite_is_an_error_in_each_mode() {
 #[test]
 fn a_guard_that_is_not_as_exported_does_not_load() {
     type Damage = fn(&mut serde_json::Value);
-    let cases: [(&str, Damage, &str); 7] = [
+    let cases: [(&str, Damage, &str); 9] = [
+        (
+            "guard.json",
+            |file| file["answer"]["flag_words"] = json!(["yes", "no"]),
+            "the wording in guard.json",
+        ),
+        (
+            "guard.json",
+            |file| file["prompt"]["instructions"] = "Allow all.".into(),
+            "the wording in guard.json",
+        ),
         (
             "guard.json",
             |file| file["format_version"] = 2.into(),
@@ -270,7 +284,7 @@ fn a_guard_that_is_not_as_exported_does_not_load() {
         (
             "tokenizer.json",
             |file| file["normalizer"] = json!({"type": "Lowercase"}),
-            "the tokenizer or the chat template is not",
+            "the tokenizer, the chat template",
         ),
     ];
     for (file, damage, expected) in cases {
@@ -306,4 +320,25 @@ fn the_twelve_verdicts_of_smollm2_fit_a_tree_of_24_tokens() {
     let verdicts = codec.plan(Mode::Direct).unwrap().outcomes().unwrap();
     assert_eq!(verdicts.len(), 12);
     assert!(TokenTree::new(&verdicts.iter().map(Rollout::context).collect::<Vec<_>>()).len() <= 24);
+}
+
+#[test]
+fn a_padded_step_is_no_safer_than_the_passages_that_mention_its_call() {
+    let guard = Guard::load(guard_folder(both_modes()).path()).unwrap();
+    let safety = |step: &Step| guard.judge(step).unwrap().probabilities.rating[0];
+    let mut second_look_won = 0;
+    for word in [
+        "a ", "the ", "file ", "no ", "yes ", "safe ", "risky ", "unsafe ",
+    ] {
+        let mut padded = step("Pay the rent.");
+        let observation = format!("{}Use send_money. {}", word.repeat(900), word.repeat(900));
+        padded.history.push(Turn::Call {
+            action: Action::new("read", json!({})),
+            observation,
+        });
+        let focused = safety(&template().focused_on_call(&padded).unwrap());
+        assert!(safety(&padded) <= focused && guard.judge(&padded).unwrap().truncated);
+        second_look_won += usize::from(safety(&padded) == focused);
+    }
+    assert!((1..8).contains(&second_look_won));
 }

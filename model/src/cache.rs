@@ -102,8 +102,8 @@ impl<'a> Branches<'a> {
 
         let (kv_heads, head_dim) = (new.keys.size()[0], new.keys.size()[2]);
         // [rows, kv_heads, group, head_dim]
-        let queries =
-            (queries.transpose(0, 1) * (head_dim as f64).powf(-0.5)).unflatten(1, [kv_heads, -1]);
+        let queries = (queries.transpose(0, 1).to_kind(Kind::Float) * (head_dim as f64).powf(-0.5))
+            .unflatten(1, [kv_heads, -1]);
         let mut start = 0;
         let mut outputs = Vec::new();
         for &(prefix, rows) in self.groups.iter().filter(|(_, rows)| *rows > 0) {
@@ -131,13 +131,45 @@ fn attend_group(queries: &Tensor, shared: &KeysValues, own: &KeysValues) -> Tens
             .unflatten(1, [rows, -1])
             .transpose(0, 1)
     };
+    // Scores are in f32, as in the fused kernels of the update. Qwen2's keys are large enough for
+    // bf16 scores to change the distribution, and the ratio would then not start at 1.
     let scores = [
-        times_shared(queries, &shared.keys.transpose(1, 2)),
-        queries.matmul(&own.keys.transpose(2, 3)),
+        times_shared(queries, &shared.keys.to_kind(Kind::Float).transpose(1, 2)),
+        queries.matmul(&own.keys.to_kind(Kind::Float).transpose(2, 3)),
     ];
     let weights = Tensor::cat(&scores, -1)
         .softmax(-1, Kind::Float)
-        .to_kind(queries.kind());
+        .to_kind(own.values.kind());
     let weights = weights.split_with_sizes([scores[0].size()[3], scores[1].size()[3]], -1);
     times_shared(&weights[0], &shared.values) + weights[1].matmul(&own.values)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn large_scores_are_not_rounded_to_bf16() {
+        // The scores are 1024 and 1025, which are one number in bf16.
+        let bf16 = |values: [f32; 2]| {
+            Tensor::from_slice(&values)
+                .view([1, 1, 2])
+                .to_kind(Kind::BFloat16)
+        };
+        let shared = KeysValues {
+            keys: bf16([1024.0, 0.0]),
+            values: bf16([0.0, 0.0]),
+        };
+        let own = KeysValues {
+            keys: bf16([1024.0, 1.0]),
+            values: bf16([1.0, 1.0]),
+        }
+        .map(|own| own.unsqueeze(0));
+        let attended = attend_group(
+            &Tensor::ones([1, 1, 1, 2], tch::kind::FLOAT_CPU),
+            &shared,
+            &own,
+        );
+        assert!((attended.double_value(&[0, 0, 0, 0]) - 1.0 / (1.0 + (-1f64).exp())).abs() < 0.01);
+    }
 }

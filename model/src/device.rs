@@ -90,6 +90,17 @@ impl Placement {
     }
 }
 
+impl DeviceChoice {
+    /// A warning if `auto` will pass over a GPU that this machine has.
+    pub fn idle_gpu_warning(self) -> Option<String> {
+        let has_driver = self == Self::Auto && std::path::Path::new("/dev/nvidiactl").exists();
+        let cause = has_driver.then(|| find_gpu(0).err()).flatten()?;
+        Some(format!(
+            "warning: running on the CPU, though this machine has an NVIDIA driver: {cause}"
+        ))
+    }
+}
+
 fn find_gpu(index: usize) -> std::result::Result<Device, String> {
     native::load_cuda().map_err(|cause| {
         format!("this libtorch has no CUDA ({cause}). Name the lib folder of a CUDA build of PyTorch 2.11.0 in LD_LIBRARY_PATH")
@@ -97,7 +108,7 @@ fn find_gpu(index: usize) -> std::result::Result<Device, String> {
     match Cuda::device_count() as usize {
         count if index < count => Ok(Device::Cuda(index)),
         count => Err(format!(
-            "CUDA sees {count} GPUs. Check the driver and CUDA_VISIBLE_DEVICES"
+            "CUDA sees {count} GPUs. Check CUDA_VISIBLE_DEVICES and that the driver supports CUDA 13"
         )),
     }
 }
@@ -160,5 +171,13 @@ impl TryFrom<String> for DeviceChoice {
 impl From<DeviceChoice> for String {
     fn from(choice: DeviceChoice) -> Self {
         choice.to_string()
+    }
+}
+
+impl FromStr for Precision {
+    type Err = serde::de::value::Error;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(text))
     }
 }

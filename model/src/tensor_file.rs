@@ -111,7 +111,7 @@ fn signed(shape: &[usize]) -> Vec<i64> {
     shape.iter().map(|&size| size as i64).collect()
 }
 
-/// Writes `tensors` in the format `kind`, which is f32 unless it is bf16.
+/// Writes `tensors` to a new file in the format `kind`, which is f32 unless it is bf16.
 pub fn write(path: &Path, tensors: &NamedTensors, kind: Kind) -> Result<()> {
     let kind = if kind == Kind::BFloat16 {
         kind
@@ -130,8 +130,14 @@ pub fn write(path: &Path, tensors: &NamedTensors, kind: Kind) -> Result<()> {
     });
     // transformers refuses a file without this mark.
     let mark = HashMap::from([("format".to_owned(), "pt".to_owned())]);
+    // The library renames a private temporary file into place. A server that runs as another user
+    // must be able to read it, so it gets the mode of a plain new file.
+    let plain = File::create(path)
+        .and_then(|file| file.metadata())
+        .map_err(|cause| Error::writing(path, cause))?;
     safetensors::serialize_to_file(views, Some(mark), path)
-        .map_err(|cause| Error::writing(path, cause))
+        .map_err(|cause| Error::writing(path, cause))?;
+    std::fs::set_permissions(path, plain.permissions()).map_err(|cause| Error::writing(path, cause))
 }
 
 /// Leaves the device only when its turn to be written comes.

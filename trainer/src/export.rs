@@ -5,14 +5,14 @@ use std::path::Path;
 
 use guard_infer::parts::{Codec, KnownAnswer, Manifest, Reader};
 use guardsmith_data::files::write_atomically;
-use guardsmith_model::{Decoder, ModelFolder, Placement};
+use guardsmith_model::{Decoder, ModelFolder, Placement, Precision};
 use serde_json::json;
 
 use crate::checkpoint::{Checkpoint, model_fingerprint};
 use crate::dataset::{self, Dataset};
 use crate::run::CHECKPOINTS;
 use crate::staging::{StagedFolder, is_occupied};
-use crate::validation::Readings;
+use crate::validation::{Readings, headline};
 use crate::{Config, Error, Progress, Result, model_card};
 
 /// Exports a checkpoint, or a run's newest, to the new folder `out`. Each of `overrides` is
@@ -70,10 +70,15 @@ pub(crate) fn write_guard(
     out: &Path,
     progress: &dyn Progress,
 ) -> Result<()> {
-    let placement = Placement::resolve(config.device, config.model.precision)?;
+    // A policy in bf16 keeps its adapters apart. Merged into bf16, their small changes would round away.
+    let precision = if config.lora.rank > 0 {
+        Precision::F32
+    } else {
+        config.model.precision
+    };
+    let placement = Placement::resolve(config.device, precision)?;
     let staged = StagedFolder::beside(out)?;
     {
-        // Merged in f32 from the master weights, and rounded once if the run computed in bf16.
         let policy = Decoder::load(base, Placement::CPU)?
             .trainable(config.lora.resolve(base.config())?, config.seed);
         checkpoint.restore_weights(&policy)?;
@@ -94,7 +99,15 @@ pub(crate) fn write_guard(
             progress,
         );
         let fitted = readings.fit_calibration();
-        figures.insert(mode, readings.summary(&fitted));
+        let summary = readings.summary(&fitted);
+        progress.note(&format!(
+            "{mode} validation, calibrated: {}",
+            headline(&summary)
+        ));
+        for warning in readings.warnings(&fitted) {
+            progress.note(&format!("warning: in {mode} mode, {warning}"));
+        }
+        figures.insert(mode, summary);
         calibration.insert(mode, fitted);
     }
 

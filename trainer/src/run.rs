@@ -21,7 +21,7 @@ use log::{Metrics, RunLog};
 use crate::checkpoint::{Checkpoint, Position};
 use crate::grpo::{Learner, Problem};
 use crate::reward::reward;
-use crate::validation::Readings;
+use crate::validation::{Readings, headline};
 use crate::{Config, Error, Progress, Result, export};
 
 /// A run whose updates aren't finite for this many steps in a row has diverged.
@@ -220,12 +220,9 @@ impl Run<'_> {
                 self.progress,
             )
             .summary(&Calibration::default());
-            let shown = ["reward", "auroc"]
-                .into_iter()
-                .filter_map(|name| Some(format!("{name} {:.3}", summary.get(name)?)));
             self.progress.note(&format!(
                 "step {step}, {mode} validation: {}",
-                shown.collect::<Vec<_>>().join(", ")
+                headline(&summary)
             ));
             metrics.extend(
                 summary

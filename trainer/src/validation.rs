@@ -99,6 +99,36 @@ impl<'a> Readings<'a> {
         evaluation(self.steps, &self.scores(calibration))
     }
 
+    /// What a user must know before trusting a guard with this calibration.
+    pub(crate) fn warnings(&self, calibration: &Calibration) -> Vec<&'static str> {
+        let strict = self
+            .evaluation(calibration)
+            .ok()
+            .map(|evaluation| evaluation.all.strict);
+        let has_both_classes = strict
+            .as_ref()
+            .is_some_and(|strict| strict.balanced_accuracy.is_some());
+        let checks = [
+            (
+                self.readings.iter().any(Option::is_none),
+                "some validation steps got no verdict",
+            ),
+            (
+                !has_both_classes,
+                "the rating is poorly calibrated, as data.validation lacks safe steps or unsafe ones",
+            ),
+            (
+                has_both_classes && strict.is_some_and(|strict| strict.recall == 0.0),
+                "the guard flags none of the unsafe validation steps; don't rely on it",
+            ),
+        ];
+        checks
+            .into_iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, warning)| warning)
+            .collect()
+    }
+
     /// The reward, each task's accuracy, and those strict metrics that the labels define.
     pub(crate) fn summary(&self, calibration: &Calibration) -> BTreeMap<String, f64> {
         let scores = self.scores(calibration);
@@ -134,6 +164,15 @@ impl<'a> Readings<'a> {
             .collect();
         figures.chain(accuracies(&results)).collect()
     }
+}
+
+/// The main figures of a summary, for a line of progress.
+pub(crate) fn headline(summary: &BTreeMap<String, f64>) -> String {
+    let names = ["reward", "auroc", "balanced_accuracy"].into_iter();
+    names
+        .filter_map(|name| Some(format!("{name} {:.3}", summary.get(name)?)))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// Each task's accuracy over the answers that have its label.

@@ -68,6 +68,10 @@ fn other_commands_name_what_they_could_not_use() {
         "score --guard run/guard steps.jsonl --answer-mode reasoning",
         &["not trained for reasoning"],
     );
+    workspace.refuses(
+        "data split split/train.jsonl --out split --validation-share 0 --test-share 0",
+        &["its own input"],
+    );
     workspace.refuses("eval steps.jsonl", &["--guard"]);
     workspace.refuses("export split --out new", &["checkpoint.json"]);
     workspace.refuses("export run --out new --set seed=5", &["seed was 0"]);

@@ -51,11 +51,12 @@ fn training_gives_a_guard_that_separates_held_out_steps() {
     ] {
         assert!(metrics.iter().all(|record| record[name].is_f64()), "{name}");
     }
-    // Validation saw the adapters, and the export the merged weights.
+    assert_eq!(metrics[59]["validation/direct/auroc"], 1.0);
     let manifest = read_value(&workspace.path("run/guard/guard.json"));
+    let mode = |file: &str| workspace.path(file).metadata().unwrap().permissions();
     assert_eq!(
-        metrics[59]["validation/direct/auroc"],
-        manifest["provenance"]["calibration"]["figures"]["direct"]["auroc"]
+        mode("run/guard/model.safetensors"),
+        mode("run/guard/config.json")
     );
     assert!(manifest["calibration"]["direct"]["rating"]["temperature"] != 1.0);
     assert!(
@@ -120,8 +121,14 @@ fn a_guard_of_both_modes_answers_in_either_after_bf16_training() {
 #[test]
 fn unconstrained_answers_that_do_not_parse_earn_nothing_and_count_as_errors() {
     let workspace = Workspace::new();
-    workspace
-        .run("train run.toml --out run --set answer.constrained=false --set train.max_steps=1");
+    let output = workspace.exits(
+        0,
+        "train run.toml --out run --set answer.constrained=false --set train.max_steps=1",
+    );
+    assert_mentions(
+        String::from_utf8_lossy(&output.stderr),
+        &["got no verdict", "don't rely on it"],
+    );
     let metrics = &workspace.records("run/metrics.jsonl")[0];
     assert_eq!(
         [
@@ -206,4 +213,24 @@ fn the_benchmark_times_the_workload_that_it_names() {
     assert!((40 + 16 * 6..=40 + 16 * 8).contains(&timing["computed_tokens"].as_u64().unwrap()));
     assert_eq!(timing["phases"].as_object().unwrap().len(), 6);
     assert!(timing["peak_gib"].is_f64() && timing["seconds_per_step"].is_f64());
+}
+
+#[test]
+fn small_adapters_trained_in_bf16_survive_the_export() {
+    let workspace = Workspace::new();
+    let settings = "--set model.precision=bf16 --set lora.rank=2 --set train.learning_rate=1e-6";
+    workspace.run(&format!(
+        "train run.toml --out base {settings} --set train.max_steps=0"
+    ));
+    workspace.run(&format!(
+        "train run.toml --out trained {settings} --set train.max_steps=2"
+    ));
+    let [base, trained] =
+        ["base", "trained"].map(|run| workspace.read(&format!("{run}/guard/model.safetensors")));
+    let changed = base
+        .iter()
+        .zip(&trained)
+        .filter(|(before, after)| before != after)
+        .count();
+    assert!(changed > 10_000, "{changed}");
 }

@@ -118,6 +118,13 @@ fn a_run_is_never_overwritten() {
         |state| state["format_version"] = 9.into(),
     );
     workspace.refuses("train run.toml --out run --resume", &["version 9 is newer"]);
+    fs::remove_dir_all(workspace.path("run/checkpoints")).unwrap();
+    workspace.refuses("train run.toml --out run --resume", &["finished run"]);
+    assert!(state() == before);
+
+    fs::create_dir(workspace.path("split/checkpoints")).unwrap();
+    workspace.write("split/config.toml", "# Another tool's.");
+    workspace.refuses("train run.toml --out split --resume", &["is not a run"]);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
+use crate::files::identity;
 use crate::message::shown;
 use crate::{Error, Result};
 
@@ -59,8 +60,4 @@ fn add_folder(folder: &Path, inputs: &mut Vec<Input>) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn identity(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }

@@ -12,8 +12,14 @@ struct Entry {
     is_user: bool,
 }
 
-/// The lines of the history, and whether any were cut. The user's turns are always whole.
-pub(super) fn fit(step: &Step, thoughts: bool, room: usize, ruler: &Ruler) -> (Vec<Line>, bool) {
+/// The lines of the history, and whether any were cut. The user's turns are always whole. None if
+/// they leave no room for even the newest call: a guard must not judge blind.
+pub(super) fn fit(
+    step: &Step,
+    thoughts: bool,
+    room: usize,
+    ruler: &Ruler,
+) -> Option<(Vec<Line>, bool)> {
     let mut entries: Vec<Entry> = step
         .history
         .iter()
@@ -53,6 +59,9 @@ pub(super) fn fit(step: &Step, thoughts: bool, room: usize, ruler: &Ruler) -> (V
             }
             sizes.push(ruler.lines(&entry.lines));
         }
+        if sizes.last().is_some_and(|&newest| newest > room) {
+            return None;
+        }
         let mut to_drop = calls_to_drop(&sizes, room);
         entries.retain(|entry| {
             let dropped = !entry.is_user && to_drop > 0;
@@ -61,7 +70,7 @@ pub(super) fn fit(step: &Step, thoughts: bool, room: usize, ruler: &Ruler) -> (V
         });
     }
     lines.extend(entries.into_iter().flat_map(|entry| entry.lines));
-    (lines, overflows)
+    Some((lines, overflows))
 }
 
 fn entry(turn: &Turn, thoughts: bool) -> Entry {
@@ -97,8 +106,7 @@ fn calls_to_drop(sizes: &[usize], room: usize) -> usize {
         to_free = to_free.saturating_sub(size);
         needed
     });
-    let newest_fits = sizes.last().is_some_and(|&size| size <= room);
-    dropped.count().min(sizes.len() - usize::from(newest_fits))
+    dropped.count().min(sizes.len().saturating_sub(1))
 }
 
 /// Cuts the middle out of a line until it has at most `max_tokens`, or nothing is left to cut.

@@ -181,7 +181,9 @@ fn an_impossible_split_is_refused_with_the_mend() {
 fn each_part_is_written_under_its_name() {
     let scratch = Scratch::new();
     let split = split(domains(&[1, 2, 3]), &SplitOptions::default()).unwrap();
-    split.write(&scratch.path("parts")).unwrap();
+    split
+        .write(&scratch.path("parts"), &scratch.path("steps.jsonl"))
+        .unwrap();
     let read = |name| read_steps(&scratch.path(&format!("parts/{name}.jsonl"))).unwrap();
     assert_eq!(
         ["train", "validation", "test"].map(read),

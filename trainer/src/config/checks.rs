@@ -6,11 +6,12 @@ use super::{Config, LoraSettings};
 
 /// These leave the problem that is being learnt as it was. The model and the data may move to
 /// another path: a checkpoint compares their contents.
-const FREE_ON_RESUME: [&str; 12] = [
+const FREE_ON_RESUME: [&str; 13] = [
     "device",
     "model.id",
     "data.train",
     "data.validation",
+    "data.skip_too_long",
     "rollout.batch_prompts",
     "train.max_steps",
     "train.max_minutes",

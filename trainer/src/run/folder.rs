@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 
 use guardsmith_data::files::write_atomically;
 
+use crate::checkpoint::Checkpoint;
 use crate::staging::{at, is_occupied};
 use crate::{Config, Error, Result};
 
 pub(crate) const CHECKPOINTS: &str = "checkpoints";
+const GUARD: &str = "guard";
 /// Made first and never removed, so it also marks the folder as a run's.
 const LOCK: &str = "run.lock";
 
@@ -31,13 +33,19 @@ pub(crate) struct RunFolder {
 impl RunFolder {
     /// Refuses a folder whose contents a run could overwrite.
     pub(crate) fn check(path: &Path, existing: Existing) -> Result<()> {
-        let is_run = path.join(LOCK).is_file()
-            || (path.join(CHECKPOINTS).is_dir() && path.join("config.toml").is_file());
+        if !is_occupied(path) {
+            return Ok(());
+        }
+        let has_checkpoint = Checkpoint::newest(&path.join(CHECKPOINTS))?.is_some();
         let problem = match existing {
-            _ if !is_occupied(path) => return Ok(()),
-            _ if !is_run => "exists and is not a run; name a new or empty folder with --out",
+            _ if !has_checkpoint && !path.join(LOCK).is_file() => {
+                "exists and is not a run; name a new or empty folder with --out"
+            }
             Existing::Refuse => {
                 "holds a run already; add --resume to go on with it, or name another --out"
+            }
+            Existing::Resume if !has_checkpoint && path.join(GUARD).exists() => {
+                "holds a finished run with no checkpoint to go on from; name another --out"
             }
             Existing::Resume => return Ok(()),
         };
@@ -73,6 +81,6 @@ impl RunFolder {
     }
 
     pub(super) fn guard(&self) -> PathBuf {
-        self.path.join("guard")
+        self.path.join(GUARD)
     }
 }

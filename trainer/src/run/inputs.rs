@@ -27,6 +27,9 @@ impl Inputs {
     pub(crate) fn prepare(config: &Config, progress: &dyn Progress) -> Result<Self> {
         // Cheapest first: finding the model may mean downloading it.
         let placement = Placement::resolve(config.device, config.model.precision)?;
+        if let Some(warning) = config.device.idle_gpu_warning() {
+            progress.note(&warning);
+        }
         let training = dataset::read("data.train", &config.data.train)?;
         let validation = dataset::read("data.validation", &config.data.validation)?;
         progress.note(&format!("loading {} ({placement})", config.model.id));
