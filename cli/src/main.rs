@@ -60,6 +60,7 @@ fn run(command: Command) -> Result<()> {
 }
 
 fn main() -> ExitCode {
+    guardsmith_trainer::tune_allocator();
     let command = Cli::parse().command;
     // tch turns libtorch's own failures, such as running out of memory, into panics.
     match std::panic::catch_unwind(|| run(command)) {

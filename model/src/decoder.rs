@@ -6,6 +6,7 @@ use tch::{Kind, Tensor};
 
 use crate::attention::TreeAttention;
 use crate::layer::{Layer, RmsNorm};
+use crate::matmul;
 use crate::rope::Rotation;
 use crate::weights::{self, EMBEDDING, HEAD};
 use crate::{
@@ -231,7 +232,7 @@ impl Decoder {
                     .to_kind(Kind::Float)
                     .mm(&rows.to_kind(Kind::Float).tr())
             }
-            None => hidden.mm(&head.tr()).to_kind(Kind::Float),
+            None => matmul::linear(hidden, head, None).to_kind(Kind::Float),
         }
     }
 

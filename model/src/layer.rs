@@ -4,7 +4,7 @@ use tch::Tensor;
 
 use crate::attention::KeysValues;
 use crate::rope::Rotation;
-use crate::{ModelConfig, NamedTensors, Projection, lora};
+use crate::{ModelConfig, NamedTensors, Projection, lora, matmul};
 
 struct Linear {
     weight: Tensor,
@@ -20,7 +20,7 @@ struct Adapter {
 
 impl Linear {
     fn forward(&self, input: &Tensor) -> Tensor {
-        let output = input.linear(&self.weight, self.bias.as_ref());
+        let output = matmul::linear(input, &self.weight, self.bias.as_ref());
         match &self.adapter {
             Some(Adapter { down, up, scale }) => {
                 output.addmm(&(input.mm(&down.tr()) * *scale), &up.tr())

@@ -13,17 +13,26 @@ pub(crate) fn map_file(file: &File) -> std::io::Result<Mmap> {
     unsafe { Mmap::map(file) }
 }
 
-/// Has the C allocator keep freed memory for reuse, for the rest of the process.
+/// Tunes memory for a process that makes and frees large tensors. Call it first in `main`; once
+/// there are other threads it does nothing.
 ///
-/// By default it returns each large tensor to the kernel, which must then zero the same pages
-/// again for the next one.
-pub fn keep_freed_memory() {
-    /// The largest threshold that glibc takes. Larger blocks still go back to the kernel.
-    const LARGEST_KEPT_BLOCK: i32 = 32 << 20;
-    // SAFETY: these only tune the allocator, under its own lock.
+/// By default each large tensor goes back to the kernel, which must fault in and zero the same
+/// pages, 4 KB at a time, for the next one.
+pub fn tune_allocator() {
+    const HUGE_PAGES: &str = "THP_MEM_ALLOC_ENABLE";
+    if !std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1) {
+        return;
+    }
+    // SAFETY: mallopt only tunes the allocator, and no other thread can be reading the environment.
     unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, LARGEST_KEPT_BLOCK);
+        libc::mallopt(libc::M_MMAP_MAX, 0);
         libc::mallopt(libc::M_TRIM_THRESHOLD, i32::MAX);
+        // libtorch warns if it is asked for huge pages on a kernel that has none.
+        if std::env::var_os(HUGE_PAGES).is_none()
+            && std::path::Path::new("/sys/kernel/mm/transparent_hugepage").exists()
+        {
+            std::env::set_var(HUGE_PAGES, "1");
+        }
     }
 }
 

@@ -41,7 +41,6 @@ pub(crate) struct Learner {
 
 impl Learner {
     pub(crate) fn new(base: Decoder, lora: Option<Lora>, config: &Config) -> Self {
-        guardsmith_model::keep_freed_memory();
         let policy = base.trainable(lora, config.seed);
         Self {
             optimizer: AdamW::new(policy.trained_weights(), &config.train),

@@ -22,6 +22,7 @@ mod validation;
 pub use config::Config;
 pub use export::export;
 pub use guard_infer::{Error, Result};
+pub use guardsmith_model::tune_allocator;
 pub use progress::{Progress, Silent};
 pub use run::{Existing, train};
 pub use validation::evaluate;
