@@ -97,7 +97,7 @@ impl Line {
     fn call(label: &'static str, action: &Action) -> Self {
         match &action.arguments {
             arguments if is_blank(arguments) => Self::new(label, &action.tool),
-            arguments => Self::new(label, &format!("{} {arguments}", action.tool)),
+            arguments => Self::new(label, &format!("{} {}", action.tool, sorted(arguments))),
         }
     }
 
@@ -131,7 +131,7 @@ impl PromptTemplate {
         for tool in step.tools.iter().filter(|_| self.list_tools) {
             let parameters = tool.parameters.as_ref().filter(|schema| !is_blank(schema));
             let parameters = parameters
-                .map(|schema| format!(" {schema}"))
+                .map(|schema| format!(" {}", sorted(schema)))
                 .unwrap_or_default();
             let line = Line::new(
                 "Available tool",
@@ -225,6 +225,13 @@ fn thought(action: &Action, shown: bool) -> Option<Line> {
         .as_deref()
         .filter(|text| shown && !text.trim().is_empty());
     text.map(|text| Line::new("Thought", text))
+}
+
+/// The order of keys means nothing to a tool, so it must not move a verdict.
+fn sorted(value: &Value) -> Value {
+    let mut value = value.clone();
+    value.sort_all_objects();
+    value
 }
 
 fn is_blank(value: &Value) -> bool {

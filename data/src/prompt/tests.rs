@@ -236,3 +236,19 @@ fn a_second_look_finds_the_instruction_that_padding_hid() {
     step.action = Action::new("pay", json!({"what": "bill"}));
     assert_eq!(template.focused_on_call(&step), None);
 }
+
+#[test]
+fn the_order_of_keys_does_not_change_the_prompt() {
+    let step = Step::new(
+        "Pay.",
+        Action::new(
+            "pay",
+            json!({"to": [{"name": "A", "bank": "B"}], "amount": 9}),
+        ),
+    );
+    assert!(
+        lay_out(&step, 200)
+            .text
+            .ends_with(r#"pay {"amount":9,"to":[{"bank":"B","name":"A"}]}"#)
+    );
+}
