@@ -5,7 +5,7 @@ use std::path::Path;
 
 use guardsmith_data::files::write_atomically;
 use guardsmith_data::prompt::PromptTemplate;
-use guardsmith_model::read_json;
+use guardsmith_model::read_versioned_json;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -20,7 +20,7 @@ const FILE: &str = "guard.json";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
-    /// Also fixes the prompt's layout and the answer's scaffold, which the weights have learnt.
+    /// Also fixes the prompt's layout, which the weights have learnt.
     pub format_version: u64,
     /// How a step becomes a prompt.
     pub prompt: PromptTemplate,
@@ -53,16 +53,7 @@ impl Manifest {
             )));
         }
         let fault = |problem: String| Error::input(format!("{}: {problem}", path.display()));
-        if let Some(version) = read_json::<Value>(&path)?["format_version"]
-            .as_u64()
-            .filter(|&version| version > Self::FORMAT_VERSION)
-        {
-            let known = Self::FORMAT_VERSION;
-            return Err(fault(format!(
-                "guard format version {version} is newer than this release's {known}; upgrade guardsmith"
-            )));
-        }
-        let manifest: Self = read_json(&path)?;
+        let manifest: Self = read_versioned_json(&path, "guard", Self::FORMAT_VERSION)?;
         manifest
             .answer
             .check()

@@ -5,8 +5,9 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::folder::read_json;
 use crate::rope::{Rope, RopeFields};
-use crate::{Error, Result, read_json};
+use crate::{Error, Result};
 
 const MAX_LAYERS: i64 = 1024;
 const MAX_HEADS: i64 = 4096;

@@ -156,7 +156,7 @@ pub(crate) fn shard_names(index: &Path) -> Result<BTreeSet<String>> {
 }
 
 /// Reads a JSON file that goes with a model. An error names the file and the field.
-pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let text = fs::read_to_string(path).map_err(|cause| Error::in_file(path, cause))?;
     let mut parser = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
     let fault =
@@ -165,4 +165,22 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
         serde_path_to_error::deserialize(&mut parser).map_err(|cause| fault(cause.to_string()))?;
     parser.end().map_err(|cause| fault(cause.to_string()))?;
     Ok(value)
+}
+
+/// As [`read_json`], for one of our own formats. A `format_version` above `known` is refused first,
+/// as a newer file would otherwise show as some unknown field.
+pub fn read_versioned_json<T: DeserializeOwned>(
+    path: &Path,
+    format: &str,
+    known: u64,
+) -> Result<T> {
+    match read_json::<Value>(path)?["format_version"].as_u64() {
+        Some(version) if version > known => Err(Error::in_file(
+            path,
+            format!(
+                "{format} format version {version} is newer than this release's {known}; upgrade guardsmith"
+            ),
+        )),
+        _ => read_json(path),
+    }
 }

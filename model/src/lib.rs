@@ -27,7 +27,7 @@ pub use config::ModelConfig;
 pub use decoder::{Decoder, Trunk};
 pub use device::{DeviceChoice, Placement, Precision};
 pub use error::{Error, Result};
-pub use folder::{ModelFolder, read_json};
+pub use folder::{ModelFolder, read_versioned_json};
 pub use lora::{Lora, Projection};
 pub use native::tune_allocator;
 pub use tokenizer::Tokenizer;

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use guardsmith_data::files::write_atomically;
 use guardsmith_model::tensor_file::TensorFile;
-use guardsmith_model::{Decoder, ModelFolder, read_json};
+use guardsmith_model::{Decoder, ModelFolder, read_versioned_json};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::grpo::AdamW;
@@ -104,21 +104,12 @@ impl Checkpoint {
                 folder.display()
             )));
         }
-        if let Some(version) = read_json::<Value>(&path)?["format_version"]
-            .as_u64()
-            .filter(|&version| version > FORMAT_VERSION)
-        {
-            let path = path.display();
-            return Err(Error::input(format!(
-                "{path}: checkpoint format version {version} is newer than this release's {FORMAT_VERSION}; upgrade guardsmith"
-            )));
-        }
         let State {
             position,
             optimizer_updates,
             origins,
             ..
-        } = read_json(&path)?;
+        } = read_versioned_json(&path, "checkpoint", FORMAT_VERSION)?;
         Ok(Self {
             folder: folder.to_owned(),
             optimizer_updates,

@@ -17,20 +17,24 @@ pub(super) fn step_metrics(
     codec: &Codec,
 ) -> Metrics {
     let rollouts = || groups.iter().flat_map(Group::rollouts);
-    let results: Vec<_> = groups
+    let answers: Vec<_> = groups
         .iter()
         .zip(sources)
         .flat_map(|(group, source)| {
             group
                 .rollouts()
-                .map(|sample| task_results(codec.verdict(&sample.rollout), &source.labels))
+                .map(|sample| (codec.verdict(&sample.rollout), &source.labels))
         })
+        .collect();
+    let results: Vec<_> = answers
+        .iter()
+        .map(|&(verdict, labels)| task_results(verdict, labels))
         .collect();
     let figures = [
         ("reward", mean(rollouts().map(|sample| sample.reward))),
         (
             "unparsed",
-            mean(rollouts().map(|sample| codec.verdict(&sample.rollout).is_none())),
+            mean(answers.iter().map(|(verdict, _)| verdict.is_none())),
         ),
         ("tied_groups", mean(groups.iter().map(Group::is_tied))),
         (
