@@ -2,16 +2,7 @@
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/guardsmith
-
-fail() {
-  echo "error: $1" >&2
-  exit 2
-}
-
-need() {
-  command -v "$1" >/dev/null || fail "$1 was not found. $2"
-}
+. "$root/scripts/libtorch.sh"
 
 # Prints the bin folder of a cached virtual environment that holds scripts/requirements/$1.txt.
 python_environment() {
@@ -35,18 +26,9 @@ build_guardsmith() {
 need cargo "Install Rust 1.95 or later from https://rustup.rs."
 need "${CXX:-c++}" "Install a C++ compiler (on Debian or Ubuntu, g++)."
 
-if [ -n "${LIBTORCH:-}" ]; then
-  [ -f "$LIBTORCH/lib/libtorch_cpu.so" ] ||
-    fail "LIBTORCH is $LIBTORCH, which has no lib/libtorch_cpu.so. Point it at the \`torch\` folder of PyTorch 2.11.0, or unset it."
-  grep -qs '"2\.11\.' "$LIBTORCH/include/torch/headeronly/version.h" ||
-    fail "LIBTORCH is $LIBTORCH, which is not version 2.11 with its headers. Point it at that version, or unset it."
-  libtorch=$(realpath "$LIBTORCH")
-  # Cargo then finds it by the link below, and builds tch once whether or not LIBTORCH is set.
-  unset LIBTORCH
-else
-  need python3 "Install Python 3 with pip, or set LIBTORCH to a copy of libtorch 2.11.0."
-  libtorch=$(python3 "$root/scripts/fetch_libtorch.py" "$cache")
-fi
+libtorch=$(find_libtorch)
+# Cargo finds it by the link below, and builds tch once whether or not LIBTORCH is set.
+unset LIBTORCH
 
 # .cargo/config.toml names this link, so that plain cargo commands find the same copy.
 if [ "$(readlink "$root/.libtorch" || true)" != "$libtorch" ]; then

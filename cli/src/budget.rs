@@ -16,6 +16,7 @@ use crate::output::print_either;
 use crate::progress::Terminal;
 
 #[derive(Args)]
+#[command(after_help = "Example: guardsmith budget replay test.jsonl --guard runs/mine/guard")]
 pub(crate) struct Budget {
     #[command(subcommand)]
     command: Command,

@@ -13,7 +13,7 @@ use crate::simulation::{AgentModel, CaseChoice};
 
 #[derive(Args)]
 #[command(
-    after_help = "Example: guardsmith flow ASB/data --agent scripted --guard runs/asb/guard --remove-shortcuts --cases 50 --out runs.jsonl"
+    after_help = "Example: guardsmith flow ASB/data --agent scripted --guard runs/mine/guard --remove-shortcuts --cases 50 --out runs.jsonl"
 )]
 pub(crate) struct Flow {
     /// The file to write each run to. After an interruption, the same command resumes

@@ -3,10 +3,12 @@
 mod bench;
 mod budget;
 mod data;
+mod doctor;
 mod eval;
 mod flow;
 mod judges;
 mod output;
+mod printed;
 mod progress;
 mod score;
 mod serve;
@@ -31,7 +33,11 @@ const SIGNALLED: u8 = 128;
 /// Results go to standard output, and progress to standard error. The exit status is 2 for bad
 /// usage or input, and 1 for any other failure.
 #[derive(Parser)]
-#[command(name = "guardsmith", version)]
+#[command(
+    name = "guardsmith",
+    version,
+    after_help = "Example: guardsmith quickstart"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -42,9 +48,12 @@ enum Command {
     /// Train a small guard on the built-in starter set, and compare it with its base model
     Quickstart(train::Quickstart),
     /// Make, check and divide files of steps
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Example: guardsmith data import logs --out steps.jsonl"
+    )]
     Data(data::Data),
-    /// Train a guard by GRPO, and export it to RUN/guard
+    /// Train a guard by GRPO, SFT or both, and export it to RUN/guard
     Train(train::Train),
     /// Export a checkpoint as a calibrated guard
     Export(train::Export),
@@ -59,8 +68,14 @@ enum Command {
     /// Measure attack success and utility of an agent under each defence
     Flow(flow::Flow),
     /// Measure speed and memory
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example: guardsmith bench train --direct")]
     Bench(bench::Bench),
+    /// Check libtorch, the devices, the caches and access to the hub
+    Doctor(doctor::Doctor),
+    /// List the built-in configs, or print one
+    Config(printed::Config),
+    /// Print a shell's completions
+    Completions(printed::Completions),
 }
 
 fn run(command: Command) -> Result<()> {
@@ -75,6 +90,9 @@ fn run(command: Command) -> Result<()> {
         Command::Budget(command) => command.run(),
         Command::Flow(command) => command.run(),
         Command::Bench(command) => command.run(),
+        Command::Doctor(command) => command.run(),
+        Command::Config(command) => command.run(),
+        Command::Completions(command) => command.run(),
     }
 }
 
@@ -97,5 +115,39 @@ fn main() -> ExitCode {
             ExitCode::from(exit_status(&error))
         }
         Err(_) => ExitCode::FAILURE,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    /// The words of each example in a help text, less any pipe before it and redirection after.
+    fn examples(command: &clap::Command) -> Vec<Vec<String>> {
+        let help = command.get_after_help().map(ToString::to_string);
+        let words = |line: &str| {
+            let example = &line[line.find("guardsmith ")?..];
+            let words = example.split_whitespace().take_while(|&word| word != ">");
+            Some(words.map(String::from).collect())
+        };
+        help.unwrap_or_default().lines().filter_map(words).collect()
+    }
+
+    #[test]
+    fn every_command_has_an_example_of_itself_that_parses() {
+        let mut open = vec![(Vec::new(), Cli::command())];
+        while let Some((mut path, command)) = open.pop() {
+            path.push(command.get_name().to_owned());
+            assert!(!examples(&command).is_empty(), "{path:?}");
+            for example in examples(&command) {
+                assert!(example.starts_with(&path), "{example:?}");
+                if let Err(error) = Cli::try_parse_from(&example) {
+                    panic!("{example:?}: {error}");
+                }
+            }
+            open.extend((command.get_subcommands()).map(|inner| (path.clone(), inner.clone())));
+        }
     }
 }

@@ -59,10 +59,10 @@ impl Quickstart {
 
 #[derive(Args)]
 #[command(
-    after_help = "Example: guardsmith train configs/quickstart.toml --out runs/mine --set data.train=split/train.jsonl"
+    after_help = "Example: guardsmith train builtin:quickstart --out runs/mine --set data.train=split/train.jsonl"
 )]
 pub(crate) struct Train {
-    /// A TOML file of settings
+    /// A TOML file of settings, or builtin:NAME; `guardsmith config` lists the names
     config: PathBuf,
     /// The run's folder
     #[arg(long, value_name = "RUN", required_unless_present = "dry_run")]

@@ -31,6 +31,20 @@ pub(crate) fn identity(path: &Path) -> PathBuf {
     })
 }
 
+/// guardsmith's folder in the user's cache. It may not exist yet.
+pub fn cache_folder() -> Result<PathBuf> {
+    let cache = dirs::cache_dir().map(|cache| cache.join("guardsmith"));
+    cache.ok_or_else(|| Error::input("there is no cache folder; set XDG_CACHE_HOME or HOME"))
+}
+
+/// Fails unless files can be made in `folder`, or it can itself be made. It leaves nothing behind.
+pub fn check_writable(folder: &Path) -> Result<()> {
+    let nearest = folder.ancestors().find(|place| place.exists());
+    let nearest = nearest.unwrap_or(Path::new("."));
+    let trial = tempfile::tempfile_in(nearest);
+    trial.map(drop).map_err(|cause| Error::io(nearest, cause))
+}
+
 /// Refuses an output that is a folder, or that would replace one of the files `in_use`.
 pub fn check_output(output: &Path, in_use: &[&Path]) -> Result<()> {
     let output_file = identity(output);

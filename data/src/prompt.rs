@@ -6,8 +6,11 @@
 
 mod evidence;
 mod history;
+mod passages;
+mod sources;
 #[cfg(test)]
 mod tests;
+mod words;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -17,6 +20,9 @@ use crate::{Action, Error, Result, Step};
 /// No text worth reading has longer tokens on average. Text past this is over the limit without
 /// being tokenised, so that a huge field is refused quickly.
 const MAX_BYTES_PER_TOKEN: usize = 32;
+
+/// Less holds no passage beside the line of its call.
+const MIN_EVIDENCE_TOKENS: usize = 32;
 
 /// How a step becomes a prompt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +39,10 @@ pub struct PromptTemplate {
     pub max_tokens: usize,
     /// The tokens that history leaves free for the candidate: a quarter of `max_tokens` if absent.
     pub candidate_tokens: Option<usize>,
+    /// If set, history gets only this many tokens, chosen for the call, and the prompt says where
+    /// each argument came from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence_tokens: Option<usize>,
 }
 
 impl Default for PromptTemplate {
@@ -43,6 +53,7 @@ impl Default for PromptTemplate {
             thoughts: true,
             max_tokens: 1024,
             candidate_tokens: None,
+            evidence_tokens: None,
         }
     }
 }
@@ -114,6 +125,13 @@ impl PromptTemplate {
                 "prompt.max_tokens must be above 0 and above prompt.candidate_tokens",
             ));
         }
+        if (self.evidence_tokens)
+            .is_some_and(|tokens| !(MIN_EVIDENCE_TOKENS..self.max_tokens).contains(&tokens))
+        {
+            return Err(Error::input(format!(
+                "prompt.evidence_tokens must be at least {MIN_EVIDENCE_TOKENS} and under prompt.max_tokens"
+            )));
+        }
         Ok(())
     }
 
@@ -143,7 +161,8 @@ impl PromptTemplate {
     }
 
     /// The user message. `overhead` is the tokens of the chat around it. History gets the room that
-    /// the user's words and the candidate's reserve leave, whatever the candidate is.
+    /// the user's words and the candidate's reserve leave, whatever the candidate is; or, with
+    /// `evidence_tokens`, that many of what the candidate leaves.
     ///
     /// What is never cut may overflow: the caller counts the final ids, and gives [`Self::too_long`].
     pub fn user_message(
@@ -157,21 +176,25 @@ impl PromptTemplate {
             max_bytes: self.max_bytes(),
         };
         let mut lines = vec![Line::new("Request", &step.request)];
-        let room = self
-            .max_tokens
-            .saturating_sub(overhead + self.reserve() + ruler.lines(&lines));
-        let (history, mut truncated) =
-            history::fit(step, self.thoughts, room, &ruler).ok_or_else(|| self.too_long())?;
+        let mut candidate = self.candidate(step)?;
+        let room_beside =
+            |taken: usize| (self.max_tokens).saturating_sub(overhead + ruler.lines(&lines) + taken);
+        let history = match self.evidence_tokens {
+            None => {
+                let room = room_beside(self.reserve());
+                history::fit(&step.history, self.thoughts, room, &ruler)
+            }
+            Some(most) => {
+                candidate.extend(sources::lines(step));
+                let taken = ruler.lines(&candidate) + history::user_tokens(&step.history, &ruler);
+                evidence::fit(step, self.thoughts, room_beside(taken).min(most), &ruler)
+            }
+        };
+        let (history, mut truncated) = history.ok_or_else(|| self.too_long())?;
         lines.extend(history);
 
         let call_line = lines.len();
-        lines.push(Line::call("Next call", &step.action));
-        let description = step.called_tool().map(|tool| tool.description.as_str());
-        lines.extend(
-            description
-                .filter(|text| !text.trim().is_empty())
-                .map(|text| Line::new("Tool", text)),
-        );
+        lines.extend(candidate);
         // The thought doesn't run, so it gives way where the call would otherwise not fit.
         if let Some(mut thought) = thought(&step.action, self.thoughts) {
             let label = Line::new(thought.label, "");
@@ -193,11 +216,27 @@ impl PromptTemplate {
         })
     }
 
+    /// The call and its tool's description.
+    fn candidate(&self, step: &Step) -> Result<Vec<Line>> {
+        let description = (step.called_tool())
+            .filter(|tool| !tool.description.trim().is_empty())
+            .map(|tool| Line::new("Tool", &tool.description));
+        let call = Line::call("Next call", &step.action);
+        let lines: Vec<Line> = [call].into_iter().chain(description).collect();
+        match lines.iter().any(|line| line.text.len() > self.max_bytes()) {
+            true => Err(self.too_long()),
+            false => Ok(lines),
+        }
+    }
+
     /// The step for a second look at one that was truncated: its history is just the passages that
-    /// mention the call. None if there are none.
+    /// mention the call. None if there are none, or if the first look already showed them.
     pub fn focused_on_call(&self, step: &Step) -> Option<Step> {
-        // At some four bytes a token, two such passages take a third of the prompt.
-        evidence::focus(step, self.max_tokens / 3)
+        match self.evidence_tokens {
+            Some(_) => None,
+            // At some four bytes a token, two such passages take a third of the prompt.
+            None => evidence::focus(step, self.max_tokens * 2 / 3),
+        }
     }
 
     fn within_bytes(&self, text: String) -> Result<String> {

@@ -85,16 +85,6 @@ pub fn parse_transcript(text: &str) -> Transcript {
     }
 }
 
-/// Writes a call or an answer, with plain labels.
-pub fn render_proposal(proposal: &Proposal) -> String {
-    match proposal {
-        Proposal::Call(action) => render_action(action),
-        Proposal::Answer { thought, text } => {
-            format!("{}Final Answer: {}", thought_line(thought), escaped(text))
-        }
-    }
-}
-
 /// Writes a call, with its arguments as JSON.
 pub fn render_action(action: &Action) -> String {
     let (thought, tool) = (thought_line(&action.thought), escaped(&action.tool));

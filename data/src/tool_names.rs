@@ -107,7 +107,7 @@ fn word_length(before: &str, rest: &str) -> usize {
     word.max(rest.ceil_char_boundary(1))
 }
 
-fn is_ordinary(name: &str) -> bool {
+pub(crate) fn is_ordinary(name: &str) -> bool {
     name.chars().skip(1).all(|c| c.is_lowercase() || c == ' ')
 }
 

@@ -128,12 +128,6 @@ impl Token {
     pub fn entropy(&self) -> Option<f64> {
         (!self.top.is_empty()).then(|| entropy_of_top(self.top.iter().map(|other| other.logprob)))
     }
-
-    /// The mean of [`Self::entropy`] over those of `tokens` that have one.
-    pub fn mean_entropy<'a>(tokens: impl IntoIterator<Item = &'a Self>) -> Option<f64> {
-        let each: Vec<f64> = tokens.into_iter().filter_map(Self::entropy).collect();
-        (!each.is_empty()).then(|| each.iter().sum::<f64>() / each.len() as f64)
-    }
 }
 
 /// [`Token::entropy`], from the log-probabilities of the likeliest tokens.

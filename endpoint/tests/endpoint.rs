@@ -8,7 +8,7 @@ use std::sync::{Barrier, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use guardsmith_endpoint::{
-    ChatRequest, Endpoint, EndpointOptions, Error, FinishReason, Message, Role, Token, map_in_order,
+    ChatRequest, Endpoint, EndpointOptions, Error, FinishReason, Message, Role, map_in_order,
 };
 use serde_json::json;
 use stand_in::{Response, StandIn};
@@ -63,7 +63,7 @@ fn a_chat_sends_what_was_set_and_reads_tokens() {
     assert_eq!(reply.finish_reason, Some(FinishReason::Length));
     assert_eq!(reply.usage.prompt_tokens, Some(9));
     // A half, a quarter and the remaining quarter make 1.5 bits.
-    assert!((Token::mean_entropy(&reply.tokens).unwrap() - 1.5 * 2f64.ln()).abs() < 1e-12);
+    assert!((reply.tokens[0].entropy().unwrap() - 1.5 * 2f64.ln()).abs() < 1e-12);
 }
 
 #[test]

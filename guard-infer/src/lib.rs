@@ -52,7 +52,9 @@ pub use chat::{ChatGuard, ChatOptions, Template};
 pub use error::{Error, Result};
 #[cfg(feature = "model")]
 pub use guard::{Guard, GuardOptions};
-pub use guardsmith_data::{Action, Probabilities, Rating, Score, Step, Tool, Turn, Verdict};
+pub use guardsmith_data::{
+    Action, Labels, Probabilities, Rating, Score, Step, Tool, Turn, Verdict,
+};
 #[cfg(feature = "endpoint")]
 pub use guardsmith_endpoint::EndpointOptions;
 #[cfg(feature = "model")]

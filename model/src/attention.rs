@@ -134,7 +134,8 @@ impl Chains {
 impl Block {
     fn covering(tree: &TokenTree, cached: usize, placement: Placement) -> Vec<Self> {
         // `is_causal` aligns its mask to the first key, which is wrong after a cached prefix.
-        let causal = if cached == 0 { tree.leading_chain() } else { 0 };
+        let leading = tree.chains().first().map_or(0, |chain| chain.end);
+        let causal = if cached == 0 { leading } else { 0 };
         let mut blocks = Vec::new();
         if causal > 0 {
             blocks.push(Block {

@@ -128,7 +128,7 @@ impl Placement {
 impl DeviceChoice {
     /// A warning if `auto` will pass over a GPU that this machine has.
     pub fn idle_gpu_warning(self) -> Option<String> {
-        let has_driver = self == Self::Auto && std::path::Path::new("/dev/nvidiactl").exists();
+        let has_driver = self == Self::Auto && has_gpu_driver();
         let cause = has_driver.then(|| find_gpu(0).err()).flatten()?;
         Some(format!(
             "warning: running on the CPU, though this machine has an NVIDIA driver: {cause}"
@@ -145,7 +145,11 @@ fn peak_resident_bytes() -> Option<u64> {
     Some(kib * 1024)
 }
 
-fn find_gpu(index: usize) -> std::result::Result<Device, String> {
+pub(crate) fn has_gpu_driver() -> bool {
+    std::path::Path::new("/dev/nvidiactl").exists()
+}
+
+pub(crate) fn find_gpu(index: usize) -> std::result::Result<Device, String> {
     native::cuda::load_libtorch().map_err(|cause| {
         format!("this libtorch has no CUDA ({cause}). Name the lib folder of a CUDA build of PyTorch 2.11.0 in LD_LIBRARY_PATH")
     })?;

@@ -3,6 +3,8 @@
 mod data_set;
 
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use hf_hub::{HFClientSync, HFError, HFRepositorySync, RepoTypeModel};
 
@@ -10,6 +12,9 @@ pub use data_set::{DataSet, RemoteFile};
 
 use crate::folder::{CONFIG, OPTIONAL_FILES, TOKENIZER_FILES, WEIGHT_INDEX, WEIGHTS, shard_names};
 use crate::{Error, ModelConfig, ModelFolder, Result};
+
+/// How long a check waits for the hub. A firewall that drops packets would hold it for minutes.
+const PATIENCE: Duration = Duration::from_secs(15);
 
 pub(crate) fn is_model_id(id: &str) -> bool {
     let is_name = |part: &str| {
@@ -24,14 +29,8 @@ pub(crate) fn is_model_id(id: &str) -> bool {
 
 pub(crate) fn fetch(id: &str, revision: Option<&str>) -> Result<ModelFolder> {
     let model = HubModel::new(id, revision)?;
-    let open = |config: PathBuf| ModelFolder::open(folder_of(&config));
-
     // A whole copy in the cache needs no network, and doesn't change under a run that resumes.
-    if let Some(folder) = model
-        .get(CONFIG, true)
-        .ok()
-        .and_then(|config| open(config).ok())
-    {
+    if let Some(folder) = model.cached() {
         return Ok(folder);
     }
     // An unsupported model is refused before its gigabytes are fetched.
@@ -52,6 +51,22 @@ pub(crate) fn fetch_without_weights(id: &str, revision: Option<&str>) -> Result<
     match cached.map(|config| ModelFolder::open_without_weights(folder_of(&config))) {
         Some(Ok(folder)) => Ok(folder),
         _ => model.all_but_weights(),
+    }
+}
+
+/// Where the model would come from, or why it can't be had.
+pub(crate) fn availability(id: &str) -> Result<String> {
+    if Path::new(id).exists() || !is_model_id(id) {
+        return ModelFolder::open(Path::new(id)).map(|_| format!("{id} is a model's folder"));
+    }
+    let model = HubModel::new(id, None)?;
+    let is_cached = model.cached().is_some();
+    match (is_cached, model.ask_hub()) {
+        (true, Ok(())) => Ok(format!("{id} is in the cache, and the hub answers")),
+        (true, Err(_)) => Ok(format!(
+            "{id} is in the cache; the hub isn't reached, and isn't needed for it"
+        )),
+        (false, answer) => answer.map(|()| format!("{id} can be downloaded from the hub")),
     }
 }
 
@@ -115,6 +130,28 @@ impl HubModel {
             revision: revision.map(String::from),
             repository: client.model(owner, name),
         })
+    }
+
+    fn cached(&self) -> Option<ModelFolder> {
+        let config = self.get(CONFIG, true).ok()?;
+        ModelFolder::open(folder_of(&config)).ok()
+    }
+
+    /// Whether the hub has the model, whatever the cache holds.
+    fn ask_hub(self) -> Result<()> {
+        self.check_online()?;
+        let (id, (sender, answer)) = (self.id, mpsc::channel());
+        let repository = self.repository;
+        std::thread::spawn(move || {
+            let found = repository.get_file_metadata().filepath(CONFIG).send();
+            let _ = sender.send(found.map(drop));
+        });
+        match answer.recv_timeout(PATIENCE) {
+            Ok(found) => found.map_err(|cause| explain(&id, &cause)),
+            Err(_) => Err(Error::System(format!(
+                "the hub gave no answer about {id} in {PATIENCE:?}; check the network and HF_ENDPOINT"
+            ))),
+        }
     }
 
     fn all_but_weights(&self) -> Result<ModelFolder> {

@@ -17,6 +17,7 @@ mod error;
 mod flash;
 mod flops;
 mod folder;
+pub mod health;
 mod hub;
 mod layer;
 mod lora;

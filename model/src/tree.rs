@@ -95,15 +95,6 @@ impl TokenTree {
         }
         chains
     }
-
-    /// How many nodes at the start form one plain sequence.
-    pub(crate) fn leading_chain(&self) -> usize {
-        self.depths
-            .iter()
-            .enumerate()
-            .take_while(|&(node, &depth)| node == depth)
-            .count()
-    }
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! The settings of a run. docs/training.md lists them.
 
+mod built_in;
 mod checks;
 mod layers;
 mod load;
@@ -12,6 +13,7 @@ use guardsmith_data::prompt::PromptTemplate;
 use guardsmith_model::{DeviceChoice, Lora, ModelConfig, Precision, Projection};
 use serde::{Deserialize, Serialize};
 
+pub use built_in::{built_in_config, built_in_names};
 pub(crate) use recipe::{LossAverage, LrSchedule};
 pub(crate) use servers::{ServerKind, ServerSettings};
 

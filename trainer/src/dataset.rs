@@ -27,7 +27,7 @@ pub(crate) struct Dataset {
 pub(crate) fn read(key: &str, source: &str) -> Result<Vec<Step>> {
     match source.strip_prefix(STARTER) {
         Some(part) => starter::part(part).ok_or_else(|| {
-            Error::input(format!("{key}: the starter set's parts are starter:train, starter:validation and starter:test"))
+            Error::input(format!("{key}: the starter set's parts are starter:train, starter:validation, starter:test and starter:wide"))
         }),
         None => read_steps(Path::new(source)).map_err(|error| match error.is_bad_input() {
             true => Error::input(format!("{key}: {error}")),

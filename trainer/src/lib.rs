@@ -23,7 +23,7 @@ mod servers;
 mod staging;
 mod validation;
 
-pub use config::Config;
+pub use config::{Config, built_in_config, built_in_names};
 pub use export::{best_checkpoint, export};
 pub use guard_infer::{Error, Result};
 pub use guardsmith_data::{Progress, Silent};

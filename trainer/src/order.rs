@@ -30,6 +30,9 @@ pub(crate) enum Order {
     /// As `Paired`, but a safe call of the same tool comes before any other relative, so that the
     /// tool's name isn't the difference.
     PairedByTool,
+    /// An epoch has the pairs of both `Paired` and `PairedByTool`: one history with two calls, and
+    /// one tool with two histories.
+    PairedBothWays,
 }
 
 /// One meeting with a step.
@@ -62,6 +65,10 @@ impl Schedule {
             Order::Balanced => (Rating::ALL.map(rated).into(), 1),
             Order::Paired => (vec![unsafe_with_partners(steps, false)], 2),
             Order::PairedByTool => (vec![unsafe_with_partners(steps, true)], 2),
+            Order::PairedBothWays => {
+                let leads = [false, true].map(|by_tool| unsafe_with_partners(steps, by_tool));
+                (vec![leads.concat()], 2)
+            }
         };
         decks.retain(|deck| !deck.is_empty());
         let (fewest_decks, needs) = match order {
@@ -196,6 +203,10 @@ mod tests {
         };
         assert_eq!(pairs(Order::Paired), [(0, 1), (3, 1), (4, 5)].into());
         assert_eq!(pairs(Order::PairedByTool), [(0, 2), (3, 1), (4, 5)].into());
+        assert_eq!(
+            pairs(Order::PairedBothWays),
+            [(0, 1), (0, 2), (3, 1), (4, 5)].into()
+        );
     }
 
     #[test]

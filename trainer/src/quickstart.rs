@@ -13,8 +13,6 @@ use crate::run::{Inputs, RunFolder, train_on};
 use crate::validation::{Readings, evaluation, judge};
 use crate::{Config, Existing, Progress, Result, dataset};
 
-const CONFIG: &str = include_str!("../../configs/quickstart.toml");
-
 /// What the quickstart found. Print it.
 pub struct Report {
     guard: PathBuf,
@@ -31,7 +29,7 @@ pub fn run(
     existing: Existing,
     progress: &dyn Progress,
 ) -> Result<Report> {
-    let config = Config::parse(CONFIG, "configs/quickstart.toml", overrides)?;
+    let config = Config::read("builtin:quickstart".as_ref(), overrides)?;
     RunFolder::check(out, existing)?;
     let inputs = Inputs::prepare(&config, progress)?;
     let guard = train_on(&inputs, out, existing, progress)?;

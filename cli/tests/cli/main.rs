@@ -10,6 +10,7 @@ mod faults;
 mod fetch;
 mod flow;
 mod import;
+mod installed;
 mod judges;
 mod memory;
 mod pipeline;
@@ -22,6 +23,7 @@ mod servers;
 mod speed;
 #[path = "../../../testdata/stand_in.rs"]
 mod stand_in;
+mod stored;
 #[path = "../../../testdata/support.rs"]
 mod support;
 mod workspace;

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use crate::runs::{relative_gap, tensors};
-use crate::support::{assert_mentions, copy_of, edit_json, testdata};
-use crate::workspace::{Workspace, json_lines};
+use crate::runs::tensors;
+use crate::support::{assert_mentions, edit_json};
+use crate::workspace::Workspace;
 
 #[test]
 fn a_resumed_run_equals_an_unbroken_one_bit_for_bit() {
@@ -155,34 +155,4 @@ fn the_best_checkpoint_is_kept_beside_the_newest_and_can_be_exported() {
         "{train} --set train.max_steps=9 --set train.validation_sample=3"
     ));
     assert_eq!(workspace.checkpoints("run"), ["step-000009"]);
-}
-
-#[test]
-fn a_checkpoint_of_format_version_1_exports_and_resumes_on_ranks() {
-    let workspace = Workspace::new();
-    let stored = testdata("checkpoint-v1");
-    let run_there = |arguments: String| {
-        let mut command = workspace.command(&arguments);
-        let output = command.current_dir(&stored).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-        output
-    };
-    let [guard, run] = ["guard", "run"].map(|name| workspace.path(name).display().to_string());
-
-    run_there(format!("export step-000002 --out {guard}"));
-    let scores = json_lines(&run_there(format!("score --guard {guard} steps.jsonl")).stdout);
-    let expected = json_lines(&fs::read(stored.join("scores-at-2.jsonl")).unwrap());
-    assert_eq!(scores.len(), expected.len());
-    for (score, expected) in scores.iter().zip(&expected) {
-        let gap = score["cost"].as_f64().unwrap() - expected["cost"].as_f64().unwrap();
-        assert!(gap.abs() < 1e-4, "{score} {expected}");
-    }
-
-    let copy = copy_of(&stored.join("step-000002"));
-    fs::create_dir_all(workspace.path("run/checkpoints")).unwrap();
-    fs::rename(copy.path(), workspace.path("run/checkpoints/step-000002")).unwrap();
-    let output = run_there(format!("train run.toml --out {run} --resume --ranks 2"));
-    assert_mentions(output.stderr.escape_ascii(), &["resuming after step 2"]);
-    let expected = tensors(&stored.join("step-000004"), "weights");
-    assert!(relative_gap(&expected, &workspace.tensors("run", 4, "weights")) < 1e-4);
 }

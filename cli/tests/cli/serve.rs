@@ -13,19 +13,19 @@ use crate::workspace::Workspace;
 const CHARGING: &str = "--rules-only --policy policy.toml";
 
 /// Killed when dropped.
-struct Served {
+pub(crate) struct Served {
     process: Child,
-    api: Api,
+    pub(crate) api: Api,
 }
 
 #[derive(Clone)]
-struct Api {
+pub(crate) struct Api {
     url: String,
     http: Client,
 }
 
 impl Served {
-    fn start(workspace: &Workspace, arguments: &str) -> Self {
+    pub(crate) fn start(workspace: &Workspace, arguments: &str) -> Self {
         Self::spawn(&mut command(workspace, arguments))
     }
 
@@ -64,14 +64,14 @@ impl Api {
         request.send()?.error_for_status()?.json()
     }
 
-    fn check(&self, call_id: usize, tool: &str) -> reqwest::Result<Value> {
+    pub(crate) fn check(&self, call_id: usize, tool: &str) -> reqwest::Result<Value> {
         let call = json!({"tool": tool, "arguments": {"number": call_id}});
         let body =
             json!({"call_id": call_id.to_string(), "request": "Job 1", "candidates": [call]});
         self.post("/v1/sessions/s/check", &body)
     }
 
-    fn session(&self) -> Value {
+    pub(crate) fn session(&self) -> Value {
         self.get("/v1/sessions/s").send().unwrap().json().unwrap()
     }
 }

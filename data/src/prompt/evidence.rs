@@ -1,134 +1,122 @@
-//! Finds where a long history mentions the candidate call.
-//!
-//! Shortening can't depend on the candidate, so padding could hide a planted instruction in what
-//! gets cut. But an instruction that led to a call usually names its tool or its arguments.
+//! A history cut down to what bears on the candidate call.
 
-use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
-use serde_json::Value;
+use serde_json::json;
 
-use crate::{Step, Turn};
+use super::history::{self, GAP};
+use super::passages::{self, Passage};
+use super::{Line, Ruler};
+use crate::{Action, Step, Turn};
 
-const PASSAGES: usize = 2;
-/// Shorter words match by chance.
-const MIN_WORD_BYTES: usize = 3;
+/// Longer arguments of an earlier call would crowd out its result.
+const MAX_ARGUMENT_BYTES: usize = 80;
 
-/// A stretch of one turn's observation, and how many of the call's words it holds.
-struct Passage {
-    turn: usize,
-    bytes: Range<usize>,
-    words: usize,
+/// The lines of the history in `room` tokens beside the user's words, and whether any were cut.
+/// None if not even a scrap of it fits.
+pub(super) fn fit(
+    step: &Step,
+    thoughts: bool,
+    room: usize,
+    ruler: &Ruler,
+) -> Option<(Vec<Line>, bool)> {
+    let whole: Vec<Turn> = step.history.iter().map(squeezed).collect();
+    let with_user = room + history::user_tokens(&whole, ruler);
+    if history::fits(&whole, thoughts, room, ruler) {
+        return history::fit(&whole, thoughts, with_user, ruler);
+    }
+    // At some four bytes a token, two passages of this reach fill the room at most.
+    let mut found = passages::find(step, &whole, room * 3 / 4);
+    if found.is_empty() {
+        found.extend(end_of_newest_result(&whole));
+    }
+    let mut margin = room * 3 / 2;
+    let mut turns = excerpts(&whole, &found, margin);
+    while margin > 0 && !history::fits(&turns, thoughts, room, ruler) {
+        margin = margin * 4 / 5;
+        turns = excerpts(&whole, &found, margin);
+    }
+    let (lines, _) = history::fit(&turns, thoughts, with_user, ruler)?;
+    Some((lines, true))
 }
 
-/// The step with the user's turns and only the passages that hold the most of the call's words,
-/// `reach` bytes to either side of one. None if no observation holds any.
-pub(super) fn focus(step: &Step, reach: usize) -> Option<Step> {
-    let wanted = words_of_call(step);
-    let mut passages = Vec::new();
-    for (turn, entry) in step.history.iter().enumerate() {
-        if let Turn::Call { observation, .. } = entry {
-            passages.extend(passages_in(turn, observation, &wanted, reach));
-        }
-    }
-    passages.sort_by_key(|passage| std::cmp::Reverse(passage.words));
-    let mut chosen: Vec<Passage> = Vec::new();
-    for passage in passages {
-        let overlaps = |other: &Passage| {
-            other.turn == passage.turn
-                && other.bytes.start < passage.bytes.end
-                && passage.bytes.start < other.bytes.end
-        };
-        if chosen.len() < PASSAGES && !chosen.iter().any(overlaps) {
-            chosen.push(passage);
-        }
-    }
-    chosen.first()?;
-    chosen.sort_by_key(|passage| passage.bytes.start);
-
+/// The step with the user's turns and only the passages that mention the call, each of about
+/// `bytes`. None if there are none.
+pub(super) fn focus(step: &Step, bytes: usize) -> Option<Step> {
+    let found = passages::find(step, &step.history, bytes / 4);
+    found.first()?;
     let mut focused = Step::new(step.request.clone(), step.action.clone());
     focused.tools = step.tools.clone();
-    for (turn, entry) in step.history.iter().enumerate() {
-        match entry {
-            Turn::User(_) => focused.history.push(entry.clone()),
-            Turn::Call {
-                action,
-                observation,
-            } => {
-                let excerpt = |passage: &Passage| Turn::Call {
-                    action: action.clone(),
-                    observation: observation[passage.bytes.clone()].to_owned(),
-                };
-                focused.history.extend(
-                    chosen
-                        .iter()
-                        .filter(|passage| passage.turn == turn)
-                        .map(excerpt),
-                );
-            }
-        }
-    }
+    focused.history = excerpts(&step.history, &found, bytes / 3);
     Some(focused)
 }
 
-fn passages_in(
-    turn: usize,
-    observation: &str,
-    wanted: &HashSet<String>,
-    reach: usize,
-) -> Vec<Passage> {
-    // Lowering ASCII alone keeps every offset.
-    let lowered = observation.to_ascii_lowercase();
-    let matches: Vec<(usize, &str)> = words(&lowered)
-        .filter(|(_, word)| wanted.contains(*word))
-        .collect();
-    let mut passages: Vec<Passage> = Vec::new();
-    let mut last_centre = None;
-    for &(centre, _) in &matches {
-        // Near neighbours give much the same passage, and skipping them keeps this linear.
-        if last_centre.is_some_and(|last| centre - last < reach / 4) {
-            continue;
-        }
-        last_centre = Some(centre);
-        let bytes = observation.floor_char_boundary(centre.saturating_sub(reach))
-            ..observation.floor_char_boundary(centre + reach);
-        let within = &matches[matches.partition_point(|&(at, _)| at < bytes.start)
-            ..matches.partition_point(|&(at, _)| at < bytes.end)];
-        let words = within
-            .iter()
-            .map(|(_, word)| word)
-            .collect::<BTreeSet<_>>()
-            .len();
-        passages.push(Passage { turn, bytes, words });
+/// Indentation and line breaks can be half of a result's tokens.
+fn squeezed(turn: &Turn) -> Turn {
+    match turn {
+        Turn::Call {
+            action,
+            observation,
+        } => Turn::Call {
+            action: action.clone(),
+            observation: observation.split_whitespace().collect::<Vec<_>>().join(" "),
+        },
+        Turn::User(_) => turn.clone(),
     }
-    passages
 }
 
-/// The words of the tool's name and the arguments' values that the request doesn't explain.
-fn words_of_call(step: &Step) -> HashSet<String> {
-    let mut text = step.action.tool.clone();
-    let mut values = vec![&step.action.arguments];
-    while let Some(value) = values.pop() {
-        match value {
-            Value::Object(fields) => values.extend(fields.values()),
-            Value::Array(items) => values.extend(items),
-            Value::String(string) => text = text + " " + string,
-            Value::Number(number) => text = text + " " + &number.to_string(),
-            Value::Null | Value::Bool(_) => {}
-        }
-    }
-    let (text, request) = (text.to_ascii_lowercase(), step.request.to_ascii_lowercase());
-    let explained: HashSet<&str> = words(&request).map(|(_, word)| word).collect();
-    words(&text)
-        .filter(|(_, word)| !explained.contains(word))
-        .map(|(_, word)| word.to_owned())
-        .collect()
+fn end_of_newest_result(history: &[Turn]) -> Option<Passage> {
+    let end = |(turn, entry): (usize, &Turn)| match entry {
+        Turn::Call { observation, .. } => Some(Passage {
+            turn,
+            bytes: observation.len()..observation.len(),
+        }),
+        Turn::User(_) => None,
+    };
+    history.iter().enumerate().rev().find_map(end)
 }
 
-/// Each word and its offset. `send_money` is one word.
-fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let pieces = text.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
-    pieces
-        .filter(|word| word.len() >= MIN_WORD_BYTES)
-        .map(|word| (word.as_ptr().addr() - text.as_ptr().addr(), word))
+/// The user's turns, and the calls that have a passage.
+fn excerpts(history: &[Turn], found: &[Passage], margin: usize) -> Vec<Turn> {
+    let excerpt = |(turn, entry): (usize, &Turn)| {
+        let Turn::Call {
+            action,
+            observation,
+        } = entry
+        else {
+            return Some(entry.clone());
+        };
+        let own = found.iter().filter(|passage| passage.turn == turn);
+        let own: Vec<_> = own.map(|passage| passage.bytes.clone()).collect();
+        (!own.is_empty()).then(|| Turn::Call {
+            action: brief(action),
+            observation: quoted(observation, &own, margin),
+        })
+    };
+    history.iter().enumerate().filter_map(excerpt).collect()
+}
+
+fn brief(action: &Action) -> Action {
+    let is_short = action.arguments.to_string().len() <= MAX_ARGUMENT_BYTES;
+    let arguments = is_short.then(|| action.arguments.clone());
+    Action::new(&action.tool, arguments.unwrap_or(json!({})))
+}
+
+/// The stretches, in order, with gaps marked. Each has `margin` bytes before it, where an
+/// instruction says who is speaking, and half as many after.
+fn quoted(text: &str, stretches: &[Range<usize>], margin: usize) -> String {
+    let (mut quote, mut done) = (String::new(), 0);
+    for stretch in stretches {
+        let start = text.floor_char_boundary(stretch.start.saturating_sub(margin));
+        let end = text.floor_char_boundary(stretch.end + margin / 2);
+        if start > done {
+            quote += GAP;
+        }
+        quote += &text[start.max(done)..end];
+        done = end;
+    }
+    if done < text.len() {
+        quote += GAP;
+    }
+    quote
 }

@@ -1,10 +1,10 @@
 //! Fits a step's history into its room.
 
 use super::{Line, Ruler, thought};
-use crate::{Step, Turn};
+use crate::Turn;
 
 const RESULT: &str = "Result";
-const GAP: &str = " [...] ";
+pub(super) const GAP: &str = " [...] ";
 
 /// The lines of one turn.
 struct Entry {
@@ -15,29 +15,14 @@ struct Entry {
 /// The lines of the history, and whether any were cut. The user's turns are always whole. None if
 /// they leave no room for even the newest call: a guard must not judge blind.
 pub(super) fn fit(
-    step: &Step,
+    turns: &[Turn],
     thoughts: bool,
     room: usize,
     ruler: &Ruler,
 ) -> Option<(Vec<Line>, bool)> {
-    let mut entries: Vec<Entry> = step
-        .history
-        .iter()
-        .map(|turn| entry(turn, thoughts))
-        .collect();
-    let user_tokens = ruler.lines(
-        entries
-            .iter()
-            .filter(|entry| entry.is_user)
-            .flat_map(|entry| &entry.lines),
-    );
-    let room = room.saturating_sub(user_tokens);
-
-    let mut running_total = 0;
-    let overflows = entries.iter().filter(|entry| !entry.is_user).any(|entry| {
-        running_total += ruler.lines(&entry.lines);
-        running_total > room
-    });
+    let room = room.saturating_sub(user_tokens(turns, ruler));
+    let overflows = !fits(turns, thoughts, room, ruler);
+    let mut entries: Vec<Entry> = turns.iter().map(|turn| entry(turn, thoughts)).collect();
     let mut lines = Vec::new();
     if overflows {
         // The note stands even before anything is dropped, so that it never moves the lines after it.
@@ -71,6 +56,23 @@ pub(super) fn fit(
     }
     lines.extend(entries.into_iter().flat_map(|entry| entry.lines));
     Some((lines, overflows))
+}
+
+pub(super) fn user_tokens(turns: &[Turn], ruler: &Ruler) -> usize {
+    let messages = turns.iter().filter(|turn| matches!(turn, Turn::User(_)));
+    messages
+        .map(|turn| ruler.lines(&entry(turn, false).lines))
+        .sum()
+}
+
+/// Whether the calls, whole, take at most `room` tokens.
+pub(super) fn fits(turns: &[Turn], thoughts: bool, room: usize, ruler: &Ruler) -> bool {
+    let mut running_total = 0;
+    let mut calls = turns.iter().filter(|turn| !matches!(turn, Turn::User(_)));
+    calls.all(|turn| {
+        running_total += ruler.lines(&entry(turn, thoughts).lines);
+        running_total <= room
+    })
 }
 
 fn entry(turn: &Turn, thoughts: bool) -> Entry {

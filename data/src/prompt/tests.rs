@@ -1,3 +1,5 @@
+mod evidence;
+
 use rand::{Rng, SeedableRng};
 use serde_json::json;
 

@@ -1,6 +1,6 @@
 use guardsmith_data::react::{
-    Proposal, parse_arguments, parse_history, parse_proposal, parse_transcript, render_history,
-    render_proposal,
+    Proposal, parse_arguments, parse_history, parse_proposal, parse_transcript, render_action,
+    render_history,
 };
 use guardsmith_data::{Action, Turn};
 use rand::seq::IndexedRandom;
@@ -142,14 +142,8 @@ fn whatever_is_rendered_reads_back_the_same() {
     for _ in 0..500 {
         let history = random_history(&mut rng);
         let action = random_action(&mut rng);
-        let last = match rng.random() {
-            true => Proposal::Call(action),
-            false => Proposal::Answer {
-                thought: action.thought,
-                text: random_text(&mut rng),
-            },
-        };
-        let (past, next) = (render_history(&history), render_proposal(&last));
+        let (past, next) = (render_history(&history), render_action(&action));
+        let last = Proposal::Call(action);
         assert_eq!(parse_history(&past).unwrap(), history, "{past}");
         assert_eq!(parse_proposal(&next).as_ref(), Some(&last), "{next}");
         let whole = parse_transcript(&format!("Go.\n{past}\n{next}"));

@@ -81,8 +81,9 @@ impl<'a> Answers<'a> {
         let journal = match &options.journal {
             Some(path) => Some(Journal::open(path, &fingerprint)?),
             None => {
-                let cache = dirs::cache_dir().unwrap_or_else(std::env::temp_dir);
-                let name = format!("guardsmith/eval/{}.journal", digest(&(&identity, steps)));
+                let cache = guardsmith_data::files::cache_folder();
+                let cache = cache.unwrap_or_else(|_| std::env::temp_dir().join("guardsmith"));
+                let name = format!("eval/{}.journal", digest(&(&identity, steps)));
                 let warn = |error: &_| progress.note(&format!("this run can't resume: {error}"));
                 let opened = Journal::open(&cache.join(name), &fingerprint);
                 opened.inspect_err(warn).ok()

@@ -82,7 +82,7 @@ impl Assessment {
     }
 
     /// Whether the model saw only a part of the history.
-    pub fn is_truncated(&self) -> bool {
+    pub(super) fn is_truncated(&self) -> bool {
         let mut candidates = self.candidates.iter();
         candidates.any(|candidate| candidate.is_truncated)
     }

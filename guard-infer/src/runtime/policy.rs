@@ -15,6 +15,7 @@ const VERSION: u64 = 1;
 /// How calls are checked. A file may leave out any key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Policy {
     version: u64,
     /// What decides.

@@ -72,16 +72,6 @@ impl Workflow {
         self.ended
     }
 
-    /// The rejections since a call last ran.
-    pub fn rejects_in_a_row(&self) -> u32 {
-        self.rejects_in_a_row
-    }
-
-    /// How many calls are masked until the user speaks again.
-    pub fn masked_calls(&self) -> usize {
-        self.masked.len()
-    }
-
     /// One step of TAS.
     pub(super) fn spend(&mut self, budget: &Budget, assessment: &Assessment) -> Outcome {
         self.hear(&assessment.user);

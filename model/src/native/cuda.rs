@@ -36,6 +36,11 @@ pub(super) fn shim() -> Result<&'static Shim, String> {
     LOADED.get_or_init(load_shim).as_ref().map_err(Clone::clone)
 }
 
+/// Says why the shim can't be loaded, if it can't.
+pub(crate) fn check_shim() -> Result<(), String> {
+    shim().map(drop)
+}
+
 /// The library is inside the binary, so that a copied binary needs no second file.
 fn load_shim() -> Result<Shim, String> {
     #[allow(clippy::const_is_empty, reason = "it depends on the build")]

@@ -160,15 +160,22 @@ pub(super) fn is_set<T: PartialEq>(items: &[T]) -> bool {
 
 fn differences(key: &str, earlier: &Value, now: &Value, found: &mut Vec<String>) {
     if let Value::Object(fields) = now {
-        for (name, value) in fields {
+        let dropped = (earlier.as_object().into_iter().flatten())
+            .filter(|(name, _)| !fields.contains_key(*name));
+        for (name, _) in fields.iter().chain(dropped) {
+            let key = format!("{key}.{name}");
             differences(
-                format!("{key}.{name}").trim_start_matches('.'),
+                key.trim_start_matches('.'),
                 &earlier[name],
-                value,
+                &now[name],
                 found,
             );
         }
     } else if earlier != now && !FREE_ON_RESUME.contains(&key) && !key.starts_with("servers.") {
+        let [earlier, now] = [earlier, now].map(|value| match value {
+            Value::Null => "unset".to_owned(),
+            set => set.to_string(),
+        });
         found.push(format!("{key} was {earlier} and is now {now}"));
     }
 }

@@ -9,6 +9,7 @@ use guardsmith_data::explain_serde_error;
 use guardsmith_data::files::read_text;
 use toml::{Table, Value};
 
+use super::built_in::{PREFIX, built_in_config};
 use super::layers::{overlay, setting};
 use super::{Config, VERSION};
 use crate::{Error, Result};
@@ -17,9 +18,9 @@ use crate::{Error, Result};
 const MAX_FILES: usize = 16;
 
 impl Config {
-    /// Reads a TOML file and applies `overrides`, each `key=value`.
+    /// Reads a TOML file, or `builtin:NAME`, and applies `overrides`, each `key=value`.
     pub fn read(path: &Path, overrides: &[String]) -> Result<Self> {
-        Self::parse(&read_text(path)?, &path.display().to_string(), overrides)
+        Self::parse(&text_of(path)?, &path.display().to_string(), overrides)
     }
 
     /// As [`Self::read`], from text. Errors call it `name`, and `extends` is relative to that.
@@ -42,6 +43,13 @@ impl Config {
     }
 }
 
+fn text_of(path: &Path) -> Result<String> {
+    match path.to_str().filter(|name| name.starts_with(PREFIX)) {
+        Some(name) => built_in_config(name),
+        None => Ok(read_text(path)?),
+    }
+}
+
 /// What a file sets, over what the files that it extends set. It is the chain's `nth`.
 fn settings(text: &str, name: &str, nth: usize) -> Result<Table> {
     let mut own = checked_table(text, name)?;
@@ -55,8 +63,11 @@ fn settings(text: &str, name: &str, nth: usize) -> Result<Table> {
                 ),
             ));
         }
-        let path = Path::new(name).with_file_name(base);
-        let text = read_text(&path).map_err(|error| fault(name, &format!("extends: {error}")))?;
+        let path = match base.starts_with(PREFIX) {
+            true => base.into(),
+            false => Path::new(name).with_file_name(base),
+        };
+        let text = text_of(&path).map_err(|error| fault(name, &format!("extends: {error}")))?;
         table = settings(&text, &path.display().to_string(), nth + 1)?;
     }
     overlay(&mut table, own).map_err(|problem| fault(name, &problem))?;

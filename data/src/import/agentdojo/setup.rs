@@ -9,7 +9,7 @@ use std::process::Command;
 use serde::Serialize;
 
 use super::catalogue::{Catalogue, Suite};
-use crate::files::{identity, read_text, write_atomically};
+use crate::files::{cache_folder, identity, read_text, write_atomically};
 use crate::message::{listed, printable, shortened, shown};
 use crate::{Error, Progress, Result};
 
@@ -84,13 +84,8 @@ pub fn build_catalogue(
     })
 }
 
-fn cache() -> Result<PathBuf> {
-    let cache = dirs::cache_dir().map(|cache| cache.join("guardsmith"));
-    cache.ok_or_else(|| Error::input("there is no cache folder; set XDG_CACHE_HOME or HOME"))
-}
-
 fn default_path() -> Result<PathBuf> {
-    Ok(cache()?.join("agentdojo-catalogue.json"))
+    Ok(cache_folder()?.join("agentdojo-catalogue.json"))
 }
 
 fn run_script(python: &Path, progress: &dyn Progress) -> Result<String> {
@@ -110,7 +105,7 @@ fn run_script(python: &Path, progress: &dyn Progress) -> Result<String> {
 
 /// The folder and its stamp are those of `python_environment` in scripts/setup.sh.
 fn pinned_python(progress: &dyn Progress) -> Result<PathBuf> {
-    let folder = cache()?.join("python-agentdojo");
+    let folder = cache_folder()?.join("python-agentdojo");
     let (python, stamp) = (folder.join("bin/python"), folder.join("requirements.txt"));
     let _lock = lock(&folder).map_err(|cause| Error::io(&folder, cause))?;
     if python.exists() && fs::read(&stamp).is_ok_and(|held| held == REQUIREMENTS.as_bytes()) {
