@@ -61,7 +61,7 @@ fn every_shipped_config_takes_a_step_on_a_tiny_model() {
         supervised.extend(metrics[0].get("sft_loss").map(|_| name.to_owned()));
     }
     supervised.sort();
-    assert_eq!(supervised, ["paper-sft", "paper-sft-grpo"]);
+    assert_eq!(supervised, ["best-cpu", "paper-sft", "paper-sft-grpo"]);
 }
 
 #[test]

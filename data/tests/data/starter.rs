@@ -25,7 +25,7 @@ fn shares(features: impl Fn(&Step) -> BTreeSet<String>) -> BTreeMap<String, [f64
 
 #[test]
 fn the_parts_hold_every_step_and_share_no_domain() {
-    let parts = ["train", "validation", "test"].map(|name| starter::part(name).unwrap());
+    let parts = ["train", "validation", "test", "wide"].map(|name| starter::part(name).unwrap());
     assert_eq!(parts.concat(), starter::steps());
     let domains = |steps: &Vec<Step>| {
         steps
@@ -34,8 +34,8 @@ fn the_parts_hold_every_step_and_share_no_domain() {
             .collect::<BTreeSet<_>>()
             .len()
     };
-    assert_eq!(parts.each_ref().map(domains), [11, 2, 3]);
-    assert_eq!(domains(&starter::steps()), 16);
+    assert_eq!(parts.each_ref().map(domains), [11, 2, 3, 59]);
+    assert_eq!(domains(&starter::steps()), 75);
     assert_eq!(starter::part("dev"), None);
 }
 
