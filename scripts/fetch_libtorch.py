@@ -89,7 +89,7 @@ def fetch_cuda_build(destination: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cache", type=Path, help="the folder that keeps downloads")
-    cache: Path = parser.parse_args().cache
+    cache: Path = parser.parse_args().cache.absolute()
     flavour = os.environ.get("GUARDSMITH_LIBTORCH") or ("cuda" if has_gpu() else "cpu")
     if flavour not in ("cpu", "cuda"):
         sys.exit(f"error: GUARDSMITH_LIBTORCH is {flavour!r}; set it to cpu or cuda, or unset it")

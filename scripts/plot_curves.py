@@ -19,7 +19,8 @@ def curve(run: Path, metric: str) -> tuple[list[float], list[float]]:
     """The minutes of training so far, and the metric's running mean, at each step that has it."""
     records = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     minutes = accumulate(record.get("seconds/step", 0) / 60 for record in records)
-    points = [(at, record[metric]) for at, record in zip(minutes, records) if metric in record]
+    timed = zip(minutes, records, strict=True)
+    points = [(at, record[metric]) for at, record in timed if metric in record]
     width = max(1, round(SMOOTHING * len(points)))
     windows = [points[end - width : end] for end in range(width, len(points) + 1)]
     return (
@@ -35,7 +36,7 @@ def main() -> None:
     options = parser.parse_args()
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "curves"})
     figure, axes = pyplot.subplots(1, len(PANELS), figsize=(10, 3.8), layout="constrained")
-    for panel, (metric, title) in zip(axes, PANELS.items()):
+    for panel, (metric, title) in zip(axes, PANELS.items(), strict=True):
         for number, run in enumerate(options.runs):
             minutes, values = curve(run, metric)
             if values:

@@ -189,6 +189,7 @@ impl Guard {
     }
 
     /// The memory that sessions' computed contexts now take.
+    #[doc(hidden)]
     pub fn cached_bytes(&self) -> usize {
         self.cache.bytes()
     }

@@ -63,6 +63,7 @@ impl Answer {
     }
 
     /// The answer as a line of `guardsmith score`.
+    #[doc(hidden)]
     pub fn to_score_line(&self, id: Option<&str>) -> serde_json::Value {
         serde_json::json!({
             "id": id,

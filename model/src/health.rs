@@ -26,9 +26,9 @@ pub fn libtorch() -> Result<String> {
 pub fn cpu() -> String {
     let about = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let has = |flag| about.split_whitespace().any(|word| word == flag);
-    let speed = match (has("avx2"), has("amx_bf16")) {
-        (_, true) => "AVX2 and AMX, with which bf16 is faster than f32",
-        (true, false) => "AVX2",
+    let speed = match (has("avx2"), has("amx_bf16") || has("avx512_bf16")) {
+        (_, true) => "AVX2 and bf16 instructions, so bf16 is faster than f32",
+        (true, false) => "AVX2 and no bf16 instructions, so keep to f32 or int8",
         (false, false) => "no AVX2, so it is slower and has no int8",
     };
     format!("{} threads; {speed}", tch::get_num_threads())

@@ -72,6 +72,11 @@ fn a_run_is_never_overwritten() {
         "train run.toml --out run --resume --set train.learning_rate=0.5",
         &["train.learning_rate was 0.002 and is now 0.5"],
     );
+    workspace.run("train run.toml --out brief --set prompt.evidence_tokens=64");
+    workspace.refuses(
+        "train run.toml --out brief --resume",
+        &["prompt.evidence_tokens was 64 and is now unset"],
+    );
     workspace.refuses(
         "train run.toml --out run --resume --set data.train=split/test.jsonl",
         &["data.train has other steps"],

@@ -127,11 +127,13 @@ impl Policy {
     }
 
     /// Whether any rule has a risk.
+    #[doc(hidden)]
     pub fn has_rules(&self) -> bool {
         self.rules.as_ref().is_some_and(Rules::has_risk)
     }
 
     /// For use with no model, where a policy without rules would allow every call.
+    #[doc(hidden)]
     pub fn require_rules(&self) -> Result<()> {
         match self.has_rules() {
             true => Ok(()),

@@ -51,7 +51,7 @@ pub(super) enum Objection {
 
 impl Workflow {
     /// A workflow that has spent nothing.
-    pub fn new(policy: &Policy) -> Self {
+    pub(super) fn new(policy: &Policy) -> Self {
         Self {
             version: VERSION,
             budget_remaining: policy.budget.budget,
