@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::runs::tensors;
-use crate::support::{assert_mentions, edit_json};
+use crate::support::edit_json;
 use crate::workspace::Workspace;
 
 #[test]
