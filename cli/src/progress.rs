@@ -15,6 +15,7 @@ struct Task {
     bar: ProgressBar,
     started: Instant,
     done_before: u64,
+    limit_seconds: f64,
     last_advanced: Instant,
     last_logged: Instant,
 }
@@ -45,9 +46,16 @@ impl Progress for Terminal {
             bar,
             started: Instant::now(),
             done_before: done as u64,
+            limit_seconds: f64::INFINITY,
             last_advanced: Instant::now(),
             last_logged: Instant::now(),
         });
+    }
+
+    fn limit(&self, seconds: f64) {
+        if let Some(task) = self.tasks.borrow_mut().last_mut() {
+            task.limit_seconds = seconds;
+        }
     }
 
     fn advance(&self, detail: &str) {
@@ -64,8 +72,8 @@ impl Progress for Terminal {
         task.last_advanced = Instant::now();
         task.bar.inc(1);
         let (done, total) = (task.bar.position(), task.bar.length().unwrap_or(0));
-        let left = Duration::try_from_secs_f64(pace * total.saturating_sub(done) as f64);
-        let left = left
+        let allowed = task.limit_seconds - task.started.elapsed().as_secs_f64();
+        let left = time_left(pace * total.saturating_sub(done) as f64, allowed)
             .map(|left| format!("{} left", HumanDuration(left)))
             .unwrap_or_default();
         let message = format!("{detail}  {left}").trim().to_owned();
@@ -81,5 +89,25 @@ impl Progress for Terminal {
             task.bar.finish_and_clear();
             self.bars.remove(&task.bar);
         }
+    }
+}
+
+/// The seconds that the work still `needs`, or those `allowed` if they are fewer. There is no
+/// estimate before a pace has been measured.
+fn time_left(needs: f64, allowed: f64) -> Option<Duration> {
+    Duration::try_from_secs_f64(needs.clamp(0.0, allowed.max(0.0))).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_left_ends_at_the_limit() {
+        let seconds = |needs, allowed| time_left(needs, allowed).map(|left| left.as_secs());
+        assert_eq!(seconds(900.0, f64::INFINITY), Some(900));
+        assert_eq!(seconds(900.0, 60.0), Some(60));
+        assert_eq!(seconds(900.0, -5.0), Some(0));
+        assert_eq!(seconds(f64::NAN, 60.0), None);
     }
 }

@@ -6,6 +6,8 @@ pub trait Progress {
     fn note(&self, _message: &str) {}
     /// A task of `total` units begins, `done` of which an earlier run finished.
     fn start(&self, _task: &str, _done: usize, _total: usize) {}
+    /// The task that began last stops after this many seconds, whatever is left of it.
+    fn limit(&self, _seconds: f64) {}
     /// One more unit is done.
     fn advance(&self, _detail: &str) {}
     /// The task that began last is over.

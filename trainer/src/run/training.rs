@@ -37,6 +37,9 @@ impl Run<'_> {
         let deferral = Deferral::begin();
         self.progress
             .start("training", position.step, settings.max_steps);
+        if let Some(minutes) = settings.max_minutes {
+            self.progress.limit(60.0 * minutes - start.seconds);
+        }
         while self.may_go_on(position) && self.agreed_signal(&deferral)?.is_none() {
             let updates_before = self.learner.optimizer.updates;
             let mut metrics = match self.step(position.step + 1, &deferral) {
