@@ -16,7 +16,7 @@ use crate::progress::Terminal;
 pub(crate) struct Annotate {
     /// A file of steps
     steps: PathBuf,
-    /// A TOML file with a [[voters]] table for each endpoint: url, model and api_key_env
+    /// A TOML file with a `[[voters]]` table for each endpoint: url, model and api_key_env
     #[arg(long, value_name = "FILE")]
     voters: PathBuf,
     /// The file of steps to write. After an interruption, the same command resumes
