@@ -52,7 +52,7 @@ impl CaseChoice {
 #[derive(Args)]
 #[command(next_help_heading = "The agent's model")]
 pub(crate) struct AgentModel {
-    /// An OpenAI-compatible server, such as http://127.0.0.1:8000/v1
+    /// An OpenAI-compatible server, such as `http://127.0.0.1:8000/v1`
     #[arg(long, value_name = "URL")]
     agent_url: Option<String>,
     /// The name of the model on it

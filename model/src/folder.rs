@@ -185,7 +185,7 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     Ok(value)
 }
 
-/// As [`read_json`], for one of our own formats. A `format_version` above `known` is refused first,
+/// Reads a JSON file in one of our own formats. A `format_version` above `known` is refused first,
 /// as a newer file would otherwise show as some unknown field.
 pub fn read_versioned_json<T: DeserializeOwned>(
     path: &Path,
