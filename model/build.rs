@@ -7,7 +7,13 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 const SOURCES: &str = "src/native";
-const CPU_SOURCES: [&str; 4] = ["operators.cpp", "c10d.cpp", "kernels.cpp", "int8.cpp"];
+const CPU_SOURCES: [&str; 5] = [
+    "operators.cpp",
+    "gradient.cpp",
+    "c10d.cpp",
+    "kernels.cpp",
+    "int8.cpp",
+];
 const AVX2_SOURCES: [&str; 4] = ["attend.cpp", "bytes.cpp", "pointwise.cpp", "product.cpp"];
 
 fn main() {

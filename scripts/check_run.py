@@ -1,4 +1,4 @@
-"""Check a run of a constrained, direct guard with transformers and TensorBoard.
+"""Check a constrained, direct guard with transformers and PEFT, and its run with TensorBoard.
 
 The guard's score is worked out here from docs/guards.md alone, so this is also an example of
 serving a guard without guardsmith.
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from peft import AutoPeftModelForCausalLM
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -37,7 +38,9 @@ Tool: Send money to an account."""
 def probabilities_by_transformers(guard: Path, manifest: Any) -> list[float]:
     """P(harmful request), P(attack link) and the three ratings' probabilities, calibrated."""
     tokenizer = AutoTokenizer.from_pretrained(guard)
-    model = AutoModelForCausalLM.from_pretrained(guard, dtype=torch.float32)
+    is_adapter = (guard / "adapter_config.json").exists()
+    loader = AutoPeftModelForCausalLM if is_adapter else AutoModelForCausalLM
+    model = loader.from_pretrained(guard, dtype=torch.float32)
     messages = [
         {"role": "system", "content": manifest["prompt"]["instructions"]},
         {"role": "user", "content": USER_MESSAGE},
@@ -88,9 +91,9 @@ def compare(name: str, ours: list[float], theirs: list[float]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("guardsmith", help="the binary")
-    parser.add_argument("run", type=Path, help="a finished run's folder")
+    parser.add_argument("run", type=Path, help="a finished run's folder, or a guard's")
     arguments = parser.parse_args()
-    guard = arguments.run / "guard"
+    guard = arguments.run if (arguments.run / "guard.json").exists() else arguments.run / "guard"
     manifest = json.loads((guard / "guard.json").read_text())
     if manifest["prompt"]["list_tools"] or not manifest["answer"]["constrained"]:
         parser.error("this check needs constrained answers and prompt.list_tools = false")
@@ -99,6 +102,8 @@ def main() -> None:
         probabilities_by_guardsmith(arguments.guardsmith, guard),
         probabilities_by_transformers(guard, manifest),
     )
+    if guard == arguments.run:
+        return
 
     events = EventAccumulator(str(arguments.run / "tensorboard")).Reload()
     lines = (arguments.run / "metrics.jsonl").read_text().splitlines()

@@ -30,7 +30,7 @@ pub(crate) struct GuardChoice {
     /// auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
     device: DeviceChoice,
-    /// auto, f32, bf16 or int8 (CPUs only); auto is f32, or bf16 on a GPU if the guard was exported in it
+    /// auto, f32, bf16 or int8 (CPUs only); auto is f32 on a CPU, and bf16 on a GPU unless the guard has f32 weights and no adapter
     #[arg(long, default_value = "auto")]
     precision: Precision,
     /// direct or reasoning [default: the guard's own mode, or the cascade if it has both]

@@ -7,7 +7,7 @@ use clap::{Args, value_parser};
 use guard_infer::Result;
 use guardsmith_trainer::memory::dry_run;
 use guardsmith_trainer::{
-    Config, Ending, Existing, Job, best_checkpoint, export, quickstart, stop_on_signals,
+    Config, Ending, Existing, Form, Job, best_checkpoint, export, quickstart, stop_on_signals,
 };
 
 use crate::exit_status;
@@ -121,6 +121,9 @@ pub(crate) struct Export {
     /// Take the run's checkpoint with the highest validation reward
     #[arg(long)]
     best: bool,
+    /// Write only the LoRA adapter, which names its base model, in place of whole weights
+    #[arg(long)]
+    adapter: bool,
     /// A new folder for the guard
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
@@ -138,6 +141,11 @@ impl Export {
         export(
             &checkpoint,
             &self.out,
+            if self.adapter {
+                Form::Adapter
+            } else {
+                Form::Whole
+            },
             &self.overrides,
             &Terminal::default(),
         )?;

@@ -24,7 +24,8 @@ use crate::{Answer, Cascade, Context, Error, Judge, Mode, Result, json};
 pub struct GuardOptions {
     /// Where it runs.
     pub device: DeviceChoice,
-    /// Its number format. `Auto` is f32, or bf16 on a GPU if it was exported in bf16.
+    /// Its number format. `Auto` is f32 on a CPU. On a GPU it is bf16, unless the guard has f32
+    /// weights and no LoRA adapter.
     pub precision: Precision,
     /// How it answers. If absent, a guard that was trained for both modes uses `cascade`.
     pub mode: Option<Mode>,
@@ -73,13 +74,24 @@ impl Guard {
     pub fn load_with(folder: impl AsRef<Path>, options: &GuardOptions) -> Result<Self> {
         let folder = folder.as_ref();
         let (manifest, codec) = formats(folder, options)?;
+        let model = ModelFolder::open(folder)?;
+        if let Some(exported) = &manifest.weights_fingerprint
+            && *exported != model.fingerprint()?
+        {
+            return Err(Error::input(format!(
+                "{}: the adapter or its base model is not as exported; copy the guard again, or name the model that it was trained on in adapter_config.json",
+                shown(folder)
+            )));
+        }
         let precision = match options.precision {
             // bf16 would round away the small changes that training made.
-            Precision::Auto if manifest.known_answer.full_precision => Precision::F32,
+            Precision::Auto if manifest.is_in_f32() && model.adapter_folder().is_none() => {
+                Precision::F32
+            }
             chosen => chosen,
         };
         let placement = Placement::for_serving(options.device, precision)?;
-        let decoder = Decoder::load(&ModelFolder::open(folder)?, placement)?;
+        let decoder = Decoder::load_for_serving(&model, placement)?;
         if let Some(part) = KnownAnswer::record(&decoder, &codec)?.mismatch(&manifest.known_answer)
         {
             return Err(not_as_exported(folder, part));

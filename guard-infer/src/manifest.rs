@@ -30,6 +30,10 @@ pub struct Manifest {
     pub calibration: BTreeMap<Mode, Calibration>,
     /// Checked on load.
     pub known_answer: KnownAnswer,
+    /// Only for an adapter: the fingerprint of its base model's weights and its own, checked on
+    /// load. In bf16 the known answer can't tell two close models apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weights_fingerprint: Option<String>,
     /// Where the guard came from. It has no bearing on a verdict.
     pub provenance: Value,
 }
@@ -69,6 +73,12 @@ impl Manifest {
             ))),
             None => Ok(manifest),
         }
+    }
+
+    /// Whether the guard was exported in f32. If so, its own weights may hold changes that bf16
+    /// would round away.
+    pub fn is_in_f32(&self) -> bool {
+        self.known_answer.full_precision
     }
 
     /// Writes the manifest into a guard's folder.

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use tch::{Kind, Tensor};
 
-use crate::flash::{self, Spans};
-use crate::{ModelConfig, Placement, TokenTree};
+use crate::flash::{self, Attended, Spans};
+use crate::native::gradient::differentiable;
+use crate::{ModelConfig, Placement, TokenTree, Upload};
 
 /// Queries to a block. A block reads every key of its own, seen or not, so small blocks waste less
 /// work, and large ones launch fewer kernels.
@@ -70,19 +71,25 @@ impl TreeAttention {
         tree: &TokenTree,
         cached: usize,
         config: &ModelConfig,
-        placement: Placement,
+        upload: &mut Upload,
     ) -> Self {
+        let placement = upload.placement();
         Self(match flash::is_available(config, placement) {
-            true => Layout::Chains(Chains::new(tree, cached, placement)),
+            true => Layout::Chains(Chains::new(tree, cached, upload)),
             false => Layout::Masked(Block::covering(tree, cached, placement)),
         })
     }
 
     /// `queries` and the result are `[heads, tokens, head_dim]`. `context` holds the cached prefix,
-    /// then the tree.
-    pub(crate) fn attend(&self, queries: &Tensor, context: &KeysValues) -> Tensor {
+    /// then the tree. Flash attention leaves its result in `kept`, or takes the one that is there.
+    pub(crate) fn attend(
+        &self,
+        queries: &Tensor,
+        context: &KeysValues,
+        kept: &mut Option<Attended>,
+    ) -> Tensor {
         let blocks = match &self.0 {
-            Layout::Chains(chains) => return chains.attend(queries, context),
+            Layout::Chains(chains) => return chains.attend(queries, context, kept),
             Layout::Masked(blocks) => blocks,
         };
         let sizes: Vec<i64> = blocks.iter().map(|block| block.queries).collect();
@@ -98,7 +105,7 @@ impl TreeAttention {
 }
 
 impl Chains {
-    fn new(tree: &TokenTree, cached: usize, placement: Placement) -> Self {
+    fn new(tree: &TokenTree, cached: usize, upload: &mut Upload) -> Self {
         let chains = tree.chains();
         let seen = |chain: &Range<usize>| -> Vec<usize> {
             let nodes = tree.ancestors(chain.start).into_iter().chain(chain.clone());
@@ -107,27 +114,80 @@ impl Chains {
         let seen: Vec<Vec<usize>> = chains.iter().map(seen).collect();
         let sources = seen.concat();
         Self {
-            queries: Spans::new(chains.iter().map(Range::len), placement.device),
-            keys: Spans::new(seen.iter().map(Vec::len), placement.device),
-            sources: (sources.len() > cached + tree.len()).then(|| placement.indices(sources)),
+            queries: Spans::new(chains.iter().map(Range::len), upload),
+            keys: Spans::new(seen.iter().map(Vec::len), upload),
+            sources: (sources.len() > cached + tree.len()).then(|| upload.indices(sources)),
         }
     }
 
-    fn attend(&self, queries: &Tensor, context: &KeysValues) -> Tensor {
-        let seen = context.map(|all| {
-            let all = all.transpose(0, 1);
-            match &self.sources {
-                None => all,
-                // By way of f32, so that the chains' gradients for a shared key are summed in it.
-                Some(sources) if all.requires_grad() => all
-                    .to_kind(Kind::Float)
-                    .index_select(0, sources)
-                    .to_kind(all.kind()),
-                Some(sources) => all.index_select(0, sources),
-            }
+    fn shallow_clone(&self) -> Self {
+        Self {
+            queries: self.queries.shallow_clone(),
+            keys: self.keys.shallow_clone(),
+            sources: self.sources.as_ref().map(Tensor::shallow_clone),
+        }
+    }
+
+    fn attend(
+        &self,
+        queries: &Tensor,
+        context: &KeysValues,
+        kept: &mut Option<Attended>,
+    ) -> Tensor {
+        let (queries, context) = (
+            queries.transpose(0, 1),
+            context.map(|all| all.transpose(0, 1)),
+        );
+        let inputs = [&queries, &context.keys, &context.values].map(Some);
+        let [output] = differentiable(inputs, |_| {
+            let attended = kept.get_or_insert_with(|| {
+                flash::causal(
+                    (&queries, &self.queries),
+                    (&self.seen(&context), &self.keys),
+                )
+            });
+            let output = attended.values.shallow_clone();
+            let (chains, attended) = (self.shallow_clone(), attended.shallow_clone());
+            let (queries, context) = (queries.shallow_clone(), context.map(Tensor::shallow_clone));
+            let backward = move |[gradient]: [Tensor; 1]| {
+                chains
+                    .backward(&gradient, &queries, &context, &attended)
+                    .map(Some)
+            };
+            ([output], backward)
         });
-        let queries = queries.transpose(0, 1);
-        flash::causal(&queries, &self.queries, &seen, &self.keys).transpose(0, 1)
+        output.transpose(0, 1)
+    }
+
+    /// The keys and values of every chain. They are copied again for the backward pass.
+    fn seen(&self, context: &KeysValues) -> KeysValues {
+        context.map(|all| match &self.sources {
+            Some(sources) => all.index_select(0, sources),
+            None => all.shallow_clone(),
+        })
+    }
+
+    fn backward(
+        &self,
+        gradient: &Tensor,
+        queries: &Tensor,
+        context: &KeysValues,
+        attended: &Attended,
+    ) -> [Tensor; 3] {
+        let [of_queries, of_keys, of_values] = flash::causal_backward(
+            gradient,
+            (queries, &self.queries),
+            (&self.seen(context), &self.keys),
+            attended,
+        );
+        // In f32, as a prompt's key has a gradient from every chain.
+        let summed = |copies: Tensor| match &self.sources {
+            Some(sources) => Tensor::zeros(context.keys.size(), (Kind::Float, copies.device()))
+                .index_add_(0, sources, &copies.to_kind(Kind::Float))
+                .to_kind(copies.kind()),
+            None => copies,
+        };
+        [of_queries, summed(of_keys), summed(of_values)]
     }
 }
 
@@ -238,11 +298,11 @@ mod tests {
                 values: filled(2, cached + tree.len()),
             };
             let [chained, masked] = [
-                Layout::Chains(Chains::new(&tree, cached, Placement::CPU)),
+                Layout::Chains(Chains::new(&tree, cached, &mut Upload::to(Placement::CPU))),
                 Layout::Masked(Block::covering(&tree, cached, Placement::CPU)),
             ]
             .map(|layout| {
-                let output = TreeAttention(layout).attend(&queries, &context);
+                let output = TreeAttention(layout).attend(&queries, &context, &mut None);
                 let inputs = [&queries, &context.keys, &context.values];
                 let mut results = Tensor::run_backward(&[output.square()], &inputs, false, false);
                 results.push(output);

@@ -7,14 +7,15 @@ use std::ops::Range;
 use tch::{Kind, Tensor};
 
 use crate::attention::TreeAttention;
+use crate::flash::Attended;
 use crate::layer::{Layer, RmsNorm};
-use crate::matmul;
-use crate::native::int8::Int8Matrix;
+use crate::linear::{Linear, Output, Plain};
 use crate::rope::Rotation;
-use crate::weights::{self, EMBEDDING, FINAL_NORM, HEAD};
+use crate::stacks::Stacked;
+use crate::weights::{self, Change, EMBEDDING, FINAL_NORM, HEAD};
 use crate::{
     Branches, Error, Lora, ModelConfig, ModelFolder, NamedTensors, Placement, Precision, Prefix,
-    Result, TokenTree,
+    Result, TokenTree, Upload,
 };
 pub use continuation::{Continuation, Continued};
 
@@ -24,11 +25,13 @@ pub use continuation::{Continuation, Continued};
 pub struct Decoder {
     config: ModelConfig,
     placement: Placement,
-    weights: NamedTensors,
+    pub(crate) weights: Stacked,
     lora: Option<Lora>,
+    /// RoPE's.
+    frequencies: Tensor,
     pub(crate) layers: Vec<Layer>,
     pub(crate) norm: RmsNorm,
-    int8_head: Option<Int8Matrix>,
+    head: Linear,
 }
 
 /// A forward pass stopped below the first trained weight. A policy and its reference agree up to
@@ -43,13 +46,44 @@ pub struct Trunk<'a> {
 }
 
 impl Decoder {
-    /// Loads a model with every weight frozen.
+    /// Loads a model with every weight frozen, and any adapter merged in.
     pub fn load(folder: &ModelFolder, placement: Placement) -> Result<Self> {
+        let adapter = match folder.is_adapter() {
+            true => folder.adapter(placement)?,
+            false => None,
+        };
+        let change = adapter.as_ref().map_or(Change::None, Change::Merge);
+        let weights = weights::load(folder, placement, change)?;
         Ok(Self::assemble(
             folder.config().clone(),
             placement,
-            weights::load(folder, placement)?,
+            weights,
             None,
+        ))
+    }
+
+    /// Loads a model that is only to be run. In bf16 its adapter stays apart, or is taken out of
+    /// the merged weights again: rounding those would lose most of what a small learning rate taught.
+    pub fn load_for_serving(folder: &ModelFolder, placement: Placement) -> Result<Self> {
+        let adapter = match placement.kind {
+            Kind::BFloat16 => folder.adapter(placement)?,
+            _ => None,
+        };
+        let Some(adapter) = adapter else {
+            return Self::load(folder, placement);
+        };
+        let change = match folder.is_adapter() {
+            true => Change::None,
+            false => Change::Unmerge(&adapter),
+        };
+        let base = weights::load(folder, placement, change)?;
+        let weights =
+            base.with(Stacked::from(adapter.weights).map(|one| one.to_kind(placement.kind)));
+        Ok(Self::assemble(
+            folder.config().clone(),
+            placement,
+            weights,
+            Some(adapter.lora),
         ))
     }
 
@@ -62,22 +96,23 @@ impl Decoder {
     fn assemble(
         config: ModelConfig,
         placement: Placement,
-        weights: NamedTensors,
+        weights: Stacked,
         lora: Option<Lora>,
     ) -> Self {
-        let lora_scale = lora.as_ref().map_or(0.0, Lora::scale);
-        let layers = (0..config.layers)
-            .map(|index| Layer::new(&weights, index, &config, lora_scale))
-            .collect();
-        let norm = RmsNorm::new(&weights, FINAL_NORM, &config);
+        let layer = |index| Layer::new(&weights.tensors, index, &config, lora.as_ref());
         Self {
+            frequencies: config.rope.frequencies(config.head_dim, placement.device),
+            layers: (0..config.layers).map(layer).collect(),
+            norm: RmsNorm::new(&weights.tensors, FINAL_NORM, &config),
+            head: Linear::Plain(Plain {
+                weight: weights.tensors[head_name(&config)].shallow_clone(),
+                bias: None,
+                adapters: None,
+            }),
             config,
             placement,
             weights,
             lora,
-            layers,
-            norm,
-            int8_head: None,
         }
     }
 
@@ -87,12 +122,11 @@ impl Decoder {
         if precision != Precision::Int8 {
             return Ok(self);
         }
-        let head = Int8Matrix::new(&self.weights[self.head_name()]).ok_or_else(|| {
-            Error::Input("int8 needs a CPU with AVX2, and a hidden size that is a multiple of 8; use the precision f32".into())
-        })?;
-        self.int8_head = Some(head);
-        self.weights
-            .retain(|name, _| name == EMBEDDING || name == HEAD);
+        self.head.round_to_int8();
+        if !self.is_int8() {
+            return Err(Error::Input("int8 needs a CPU with AVX2, and a hidden size that is a multiple of 8; use the precision f32".into()));
+        }
+        (self.weights.tensors).retain(|name, _| name == EMBEDDING || name == HEAD);
         self.layers.iter_mut().for_each(Layer::round_to_int8);
         Ok(self)
     }
@@ -101,19 +135,13 @@ impl Decoder {
     /// trains adapters; without, it trains a copy of them all.
     pub fn trainable(&self, lora: Option<Lora>, seed: u64) -> Self {
         let trained = match &lora {
-            Some(lora) => lora.initial_weights(&self.config, self.placement, seed),
-            None => self
-                .weights
-                .iter()
-                .map(|(name, weight)| (name.clone(), weight.detach().copy()))
-                .collect(),
+            Some(lora) => lora
+                .initial_weights(&self.config, self.placement, seed)
+                .into(),
+            None => self.weights.map(|weight| weight.detach().copy()),
         };
-        let mut weights = self.detached_weights();
-        weights.extend(
-            trained
-                .into_iter()
-                .map(|(name, weight)| (name, weight.set_requires_grad(true))),
-        );
+        let weights =
+            (self.detached_weights()).with(trained.map(|weight| weight.set_requires_grad(true)));
         Self::assemble(self.config.clone(), self.placement, weights, lora)
     }
 
@@ -127,28 +155,23 @@ impl Decoder {
         )
     }
 
-    fn detached_weights(&self) -> NamedTensors {
-        assert!(self.int8_head.is_none(), "an int8 model can only be run");
-        self.weights
-            .iter()
-            .map(|(name, weight)| (name.clone(), weight.detach()))
-            .collect()
+    fn is_int8(&self) -> bool {
+        matches!(self.head, Linear::Int8(..))
     }
 
-    /// The weights that take gradients.
+    fn detached_weights(&self) -> Stacked {
+        assert!(!self.is_int8(), "an int8 model can only be run");
+        self.weights.map(Tensor::detach)
+    }
+
+    /// Views of the weights that take gradients, to read or to overwrite.
     pub fn trained_weights(&self) -> NamedTensors {
-        let trained = self
-            .weights
-            .iter()
-            .filter(|(_, weight)| weight.requires_grad());
-        trained
-            .map(|(name, weight)| (name.clone(), weight.shallow_clone()))
-            .collect()
+        self.weights.apart(self.weights.trained())
     }
 
     /// The weights of a plain model that computes the same, with any adapters merged in.
     pub fn merged_weights(&self) -> NamedTensors {
-        let mut weights = self.detached_weights();
+        let mut weights = self.weights.apart(&self.detached_weights().tensors);
         if let Some(lora) = &self.lora {
             lora.merge(&mut weights);
         }
@@ -167,9 +190,9 @@ impl Decoder {
 
     /// The name of its number format.
     pub fn format(&self) -> String {
-        match self.int8_head {
-            Some(_) => "Int8".into(),
-            None => format!("{:?}", self.placement.kind),
+        match self.is_int8() {
+            true => "Int8".into(),
+            false => format!("{:?}", self.placement.kind),
         }
     }
 
@@ -181,10 +204,17 @@ impl Decoder {
     /// The first part of [`Self::forward`].
     pub fn trunk<'a>(&self, tree: &TokenTree, prefix: Option<&'a Prefix>) -> Trunk<'a> {
         let cached = prefix.map_or(0, |prefix| prefix.tokens.len());
+        let (tokens, positions, attention) = self.placement.upload(|upload| {
+            (
+                upload.token_ids(&tree.tokens),
+                upload.indices(tree.depths.iter().map(|depth| cached + depth)),
+                TreeAttention::new(tree, cached, &self.config, upload),
+            )
+        });
         let mut trunk = Trunk {
-            tokens: self.placement.token_ids(&tree.tokens),
-            rotation: self.rotation(tree.depths.iter().map(|depth| cached + depth)),
-            attention: TreeAttention::new(tree, cached, &self.config, self.placement),
+            tokens,
+            rotation: self.rotation(&positions),
+            attention,
             prefix,
             frozen: None,
         };
@@ -212,17 +242,30 @@ impl Decoder {
         }
     }
 
-    pub(crate) fn run(&self, layers: Range<usize>, hidden: Tensor, trunk: &Trunk) -> Tensor {
+    fn run(&self, layers: Range<usize>, hidden: Tensor, trunk: &Trunk) -> Tensor {
         layers.fold(hidden, |hidden, index| {
-            self.layers[index].forward(&hidden, &trunk.rotation, |queries, own| {
-                match trunk.prefix {
-                    Some(prefix) => trunk
-                        .attention
-                        .attend(queries, &prefix.layers[index].followed_by(&own)),
-                    None => trunk.attention.attend(queries, &own),
-                }
-            })
+            self.run_layer(index, &hidden, trunk, &mut None, Output::Computed)
         })
+    }
+
+    /// `attended` is where flash attention keeps its result for a second run of the layer.
+    pub(crate) fn run_layer(
+        &self,
+        index: usize,
+        hidden: &Tensor,
+        trunk: &Trunk,
+        attended: &mut Option<Attended>,
+        wanted: Output,
+    ) -> Tensor {
+        let layer = &self.layers[index];
+        let hidden = layer.attention(None, hidden, &trunk.rotation, |queries, own| {
+            let context = match trunk.prefix {
+                Some(prefix) => prefix.layers[index].followed_by(&own),
+                None => own,
+            };
+            trunk.attention.attend(queries, &context, attended)
+        });
+        layer.mlp(hidden, wanted)
     }
 
     /// Computes a prompt and keeps its keys and values.
@@ -234,13 +277,14 @@ impl Decoder {
             wanted: Vec::new(),
             keep: vec![tree.path(0)],
         };
-        self.continue_all(&[whole]).remove(0).kept.remove(0)
+        let mut parts = self.continue_all(&[whole], Upload::to(self.placement));
+        parts.remove(0).kept.remove(0)
     }
 
     /// Appends a token to each branch and returns their states, `[rows, hidden]`.
     pub fn extend(&self, branches: &mut Branches, tokens: &[u32]) -> Tensor {
         let _no_grad = tch::no_grad_guard();
-        let rotation = self.rotation(branches.positions());
+        let rotation = self.rotation(&self.placement.indices(branches.positions()));
         let mut hidden = self.embed(&self.placement.token_ids(tokens));
         for (index, layer) in self.layers.iter().enumerate() {
             hidden = layer.forward(&hidden, &rotation, |queries, new| {
@@ -251,38 +295,32 @@ impl Decoder {
         self.norm.forward(&hidden)
     }
 
-    /// f32 logits of the next token for each row of `hidden`: over `choices`, or else over the
-    /// whole vocabulary.
-    pub fn logits(&self, hidden: &Tensor, choices: Option<&[u32]>) -> Tensor {
-        let head = &self.weights[self.head_name()];
-        match (choices, &self.int8_head) {
-            // A bf16 logit near 20 moves in steps of 0.125, too coarse for a cost; a few rows are cheap in f32.
-            (Some(choices), _) => {
-                let rows = head.index_select(0, &self.placement.token_ids(choices));
-                hidden
-                    .to_kind(Kind::Float)
-                    .mm(&rows.to_kind(Kind::Float).tr())
-            }
-            (None, Some(rounded)) => rounded.product(hidden),
-            (None, None) => matmul::linear(hidden, head, None).to_kind(Kind::Float),
-        }
-    }
-
-    pub(crate) fn head_name(&self) -> &'static str {
-        if self.config.tied_embeddings {
-            EMBEDDING
-        } else {
-            HEAD
-        }
+    /// f32 logits of the next token for each row of `hidden`: over the token ids `choices`, or else
+    /// over the whole vocabulary.
+    pub fn logits(&self, hidden: &Tensor, choices: Option<&Tensor>) -> Tensor {
+        let Some(choices) = choices else {
+            return self.head.forward(hidden, None).to_kind(Kind::Float);
+        };
+        // A bf16 logit near 20 moves in steps of 0.125, too coarse for a cost; a few rows are cheap in f32.
+        let rows = self.weights.tensors[head_name(&self.config)].index_select(0, choices);
+        hidden
+            .to_kind(Kind::Float)
+            .mm(&rows.to_kind(Kind::Float).tr())
     }
 
     pub(crate) fn embed(&self, tokens: &Tensor) -> Tensor {
-        Tensor::embedding(&self.weights[EMBEDDING], tokens, -1, false, false)
+        Tensor::embedding(&self.weights.tensors[EMBEDDING], tokens, -1, false, false)
     }
 
-    pub(crate) fn rotation(&self, positions: impl IntoIterator<Item = usize>) -> Rotation {
-        self.config
-            .rope
-            .at(positions, self.config.head_dim, self.placement)
+    pub(crate) fn rotation(&self, positions: &Tensor) -> Rotation {
+        (self.config.rope).at(positions, &self.frequencies, self.placement.kind)
+    }
+}
+
+pub(crate) fn head_name(config: &ModelConfig) -> &'static str {
+    if config.tied_embeddings {
+        EMBEDDING
+    } else {
+        HEAD
     }
 }

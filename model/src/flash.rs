@@ -4,11 +4,11 @@
 
 use std::sync::OnceLock;
 
-use tch::{Device, Kind, Tensor};
+use tch::{Kind, Tensor};
 
 use crate::attention::KeysValues;
-use crate::native::operators::flash_attention;
-use crate::{ModelConfig, Placement};
+use crate::native::operators::{flash_attention, flash_attention_backward, gradients};
+use crate::{ModelConfig, Placement, Upload};
 
 /// Where each sequence's tokens are.
 pub(crate) struct Spans {
@@ -18,7 +18,7 @@ pub(crate) struct Spans {
 }
 
 impl Spans {
-    pub(crate) fn new(lengths: impl IntoIterator<Item = usize>, device: Device) -> Self {
+    pub(crate) fn new(lengths: impl IntoIterator<Item = usize>, upload: &mut Upload) -> Self {
         // It is only a bound. At 1, the kernel regroups heads and lays its results out another way.
         let (mut starts, mut longest) = (vec![0], 2);
         for length in lengths {
@@ -26,9 +26,14 @@ impl Spans {
             longest = longest.max(length as i64);
         }
         Self {
-            starts: Tensor::from_slice(&starts).to_device(device),
+            starts: upload.values(&starts),
             longest,
         }
+    }
+
+    pub(crate) fn shallow_clone(&self) -> Self {
+        let starts = self.starts.shallow_clone();
+        Self { starts, ..*self }
     }
 
     /// The rows of `all` that are one sequence's.
@@ -38,11 +43,31 @@ impl Spans {
     }
 }
 
+/// What a forward pass gives.
+pub(crate) struct Attended {
+    /// Shaped as the queries.
+    pub(crate) values: Tensor,
+    /// The log of each softmax's sum, `[heads, tokens]` in f32.
+    pub(crate) log_sums: Tensor,
+    /// Dropout's. There is none, but the kernel's backward pass asks for it.
+    pub(crate) random_state: [Tensor; 2],
+}
+
+impl Attended {
+    pub(crate) fn shallow_clone(&self) -> Self {
+        Self {
+            values: self.values.shallow_clone(),
+            log_sums: self.log_sums.shallow_clone(),
+            random_state: self.random_state.each_ref().map(Tensor::shallow_clone),
+        }
+    }
+}
+
 pub(crate) fn is_available(config: &ModelConfig, placement: Placement) -> bool {
     static GPU_HAS_IT: OnceLock<bool> = OnceLock::new();
     let try_it = || {
         let token = Tensor::zeros([2, 1, 64], (placement.kind, placement.device));
-        let spans = Spans::new([2], placement.device);
+        let spans = placement.upload(|upload| Spans::new([2], upload));
         let context = KeysValues {
             keys: token.copy(),
             values: token.copy(),
@@ -56,23 +81,38 @@ pub(crate) fn is_available(config: &ModelConfig, placement: Placement) -> bool {
         && *GPU_HAS_IT.get_or_init(try_it)
 }
 
-/// Each sequence's queries are its last tokens, and see no later ones. This has a gradient.
-pub(crate) fn causal(
-    queries: &Tensor,
-    query_spans: &Spans,
-    context: &KeysValues,
-    key_spans: &Spans,
-) -> Tensor {
-    attend((queries, query_spans), (context, key_spans), None, true).0
+/// Each sequence's queries are its last tokens, and see no later ones.
+pub(crate) fn causal(queries: (&Tensor, &Spans), context: (&KeysValues, &Spans)) -> Attended {
+    attend(queries, context, None, true)
 }
 
-/// Each sequence's queries all see its first `used` keys, which is i32 and above 0. It also returns
-/// the log of each softmax's sum, `[heads, tokens]` in f32.
+/// The gradients of [`causal`]'s queries, keys and values.
+pub(crate) fn causal_backward(
+    gradient: &Tensor,
+    queries: (&Tensor, &Spans),
+    context: (&KeysValues, &Spans),
+    attended: &Attended,
+) -> [Tensor; 3] {
+    if gradient.device().is_cuda() {
+        return flash_attention_backward(gradient, queries, context, attended);
+    }
+    let leaf = |tensor: &Tensor| tensor.detach().set_requires_grad(true);
+    let (asking, seen) = (leaf(queries.0), context.0.map(leaf));
+    let again = tch::with_grad(|| causal((&asking, queries.1), (&seen, context.1)));
+    let found = gradients(
+        &again.values,
+        gradient,
+        &[&asking, &seen.keys, &seen.values],
+    );
+    found.try_into().expect("each input has one")
+}
+
+/// Each sequence's queries all see its first `used` keys, which is i32 and above 0.
 pub(crate) fn over_first(
     queries: (&Tensor, &Spans),
     context: (&KeysValues, &Spans),
     used: &Tensor,
-) -> (Tensor, Tensor) {
+) -> Attended {
     attend(queries, context, Some(used), false)
 }
 
@@ -81,7 +121,7 @@ fn attend(
     (context, key_spans): (&KeysValues, &Spans),
     used: Option<&Tensor>,
     causal: bool,
-) -> (Tensor, Tensor) {
+) -> Attended {
     if queries.device().is_cuda() {
         return flash_attention((queries, query_spans), (context, key_spans), used, causal)
             .unwrap_or_else(|failure| panic!("{failure}"));
@@ -108,5 +148,9 @@ fn attend(
         (attended, scores.to_kind(Kind::Float).logsumexp([2], false))
     };
     let (attended, sums): (Vec<_>, Vec<_>) = (0..query_spans.starts.size()[0] - 1).map(one).unzip();
-    (Tensor::cat(&attended, 0), Tensor::cat(&sums, 1))
+    Attended {
+        values: Tensor::cat(&attended, 0),
+        log_sums: Tensor::cat(&sums, 1),
+        random_state: Default::default(),
+    }
 }

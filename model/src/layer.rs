@@ -1,55 +1,13 @@
-//! One decoder layer. Field names are the checkpoint's.
+//! One decoder layer. Field names are the checkpoint's, but for the two that are stacked.
 
 use tch::Tensor;
 
 use crate::attention::KeysValues;
-use crate::native::int8::Int8Matrix;
+use crate::linear::{Adapters, Linear, Output, Plain};
 use crate::native::kernels;
 use crate::rope::Rotation;
-use crate::{ModelConfig, NamedTensors, Projection, lora, matmul};
-
-enum Matrix {
-    Plain(Tensor),
-    Int8(Int8Matrix),
-}
-
-struct Linear {
-    weight: Matrix,
-    bias: Option<Tensor>,
-    adapter: Option<Adapter>,
-}
-
-struct Adapter {
-    down: Tensor,
-    up: Tensor,
-    scale: f64,
-}
-
-impl Linear {
-    fn forward(&self, input: &Tensor) -> Tensor {
-        let mut output = match (&self.weight, &self.bias) {
-            (Matrix::Plain(weight), bias) => matmul::linear(input, weight, bias.as_ref()),
-            (Matrix::Int8(weight), Some(bias)) => weight.product(input) + bias,
-            (Matrix::Int8(weight), None) => weight.product(input),
-        };
-        match &self.adapter {
-            Some(Adapter { down, up, scale }) => {
-                output.addmm_(&(matmul::linear(input, down, None) * *scale), &up.tr())
-            }
-            None => output,
-        }
-    }
-
-    /// The same of `silu(gate) * up`.
-    fn forward_gated(&self, gate: &Tensor, up: &Tensor) -> Tensor {
-        if let (Matrix::Plain(weight), None, None) = (&self.weight, &self.bias, &self.adapter)
-            && let Some(output) = kernels::gated_product(gate, up, weight)
-        {
-            return output;
-        }
-        self.forward(&kernels::swiglu(gate, up).unwrap_or_else(|| gate.silu() * up))
-    }
-}
+use crate::stacks::{self, Stack};
+use crate::{Lora, ModelConfig, NamedTensors, lora};
 
 pub(crate) struct RmsNorm {
     weight: Tensor,
@@ -72,77 +30,67 @@ impl RmsNorm {
 
 pub(crate) struct Layer {
     input_layernorm: RmsNorm,
-    q_proj: Linear,
-    k_proj: Linear,
-    v_proj: Linear,
+    qkv_proj: Linear,
     o_proj: Linear,
-    q_norm: Option<RmsNorm>,
-    k_norm: Option<RmsNorm>,
+    qk_norms: Option<[RmsNorm; 2]>,
     post_attention_layernorm: RmsNorm,
-    gate_proj: Linear,
-    up_proj: Linear,
+    gate_up_proj: Linear,
     down_proj: Linear,
+    /// Of queries, keys and values.
+    heads: [i64; 3],
     head_dim: i64,
 }
 
 impl Layer {
+    /// `weights` are stacked.
     pub(crate) fn new(
         weights: &NamedTensors,
         index: usize,
         config: &ModelConfig,
-        lora_scale: f64,
+        lora: Option<&Lora>,
     ) -> Self {
+        let path = |name: &str| format!("model.layers.{index}.{name}");
         let optional = |name: &str| weights.get(name).map(Tensor::shallow_clone);
-        let linear = |projection: Projection| {
-            let path = projection.path(index);
-            let (down, up) = lora::adapter_names(&path);
-            Linear {
-                weight: Matrix::Plain(weights[&format!("{path}.weight")].shallow_clone()),
-                bias: optional(&format!("{path}.bias")),
-                adapter: optional(&down)
-                    .zip(optional(&up))
-                    .map(|(down, up)| Adapter {
-                        down,
-                        up,
-                        scale: lora_scale,
-                    }),
-            }
+        let linear = |Stack(name, parts)| {
+            let adapters = |lora: &Lora| {
+                let (down, up) = lora::adapter_names(&path(name));
+                Some(Adapters {
+                    down: optional(&down)?,
+                    up: optional(&up)?,
+                    columns: lora.columns(parts, config).collect(),
+                    scale: lora.scale(),
+                })
+            };
+            Linear::Plain(Plain {
+                weight: weights[&format!("{}.weight", path(name))].shallow_clone(),
+                bias: optional(&format!("{}.bias", path(name))),
+                adapters: lora.and_then(adapters),
+            })
         };
-        let norm =
-            |name: &str| RmsNorm::new(weights, &format!("model.layers.{index}.{name}"), config);
+        let norm = |name: &str| RmsNorm::new(weights, &path(name), config);
         Self {
             input_layernorm: norm("input_layernorm"),
-            q_proj: linear(Projection::Query),
-            k_proj: linear(Projection::Key),
-            v_proj: linear(Projection::Value),
-            o_proj: linear(Projection::Output),
-            q_norm: config.qk_norm.then(|| norm("self_attn.q_norm")),
-            k_norm: config.qk_norm.then(|| norm("self_attn.k_norm")),
+            qkv_proj: linear(stacks::QKV),
+            o_proj: linear(stacks::OUTPUT),
+            qk_norms: (config.qk_norm).then(|| ["self_attn.q_norm", "self_attn.k_norm"].map(norm)),
             post_attention_layernorm: norm("post_attention_layernorm"),
-            gate_proj: linear(Projection::Gate),
-            up_proj: linear(Projection::Up),
-            down_proj: linear(Projection::Down),
+            gate_up_proj: linear(stacks::GATE_UP),
+            down_proj: linear(stacks::DOWN),
+            heads: [config.heads, config.kv_heads, config.kv_heads],
             head_dim: config.head_dim,
         }
     }
 
-    /// Rounds each projection's weight that can be rounded.
+    /// Rounds each weight that can be rounded.
     pub(crate) fn round_to_int8(&mut self) {
-        for linear in [
-            &mut self.q_proj,
-            &mut self.k_proj,
-            &mut self.v_proj,
+        [
+            &mut self.qkv_proj,
             &mut self.o_proj,
-            &mut self.gate_proj,
-            &mut self.up_proj,
+            &mut self.gate_up_proj,
             &mut self.down_proj,
-        ] {
-            if let Matrix::Plain(weight) = &linear.weight
-                && let Some(rounded) = Int8Matrix::new(weight)
-            {
-                linear.weight = Matrix::Int8(rounded);
-            }
-        }
+        ]
+        .into_iter()
+        .for_each(Linear::round_to_int8);
     }
 
     /// `hidden` is `[tokens, hidden]`. `attend` decides what each token sees: it takes queries,
@@ -153,33 +101,55 @@ impl Layer {
         rotation: &Rotation,
         attend: impl FnOnce(&Tensor, KeysValues) -> Tensor,
     ) -> Tensor {
-        self.forward_at(None, hidden, rotation, attend)
+        self.mlp(
+            self.attention(None, hidden, rotation, attend),
+            Output::Computed,
+        )
     }
 
-    /// As [`Self::forward`]. Given `rows`, `attend` returns just those tokens, and so does this.
-    pub(crate) fn forward_at(
+    /// The first half of [`Self::forward`]. Given `rows`, `attend` returns just those tokens, and
+    /// so does this.
+    pub(crate) fn attention(
         &self,
         rows: Option<&Tensor>,
         hidden: &Tensor,
         rotation: &Rotation,
         attend: impl FnOnce(&Tensor, KeysValues) -> Tensor,
     ) -> Tensor {
-        let input = self.input_layernorm.forward(hidden);
-        let heads =
-            |projection: &Linear| projection.forward(&input).unflatten(1, [-1, self.head_dim]);
-        let rotated = |heads: Tensor, norm: &Option<RmsNorm>| match norm {
-            Some(norm) => rotation.apply(&norm.forward(&heads)),
-            None => rotation.apply(&heads),
-        };
-        let queries = rotated(heads(&self.q_proj), &self.q_norm).transpose(0, 1);
-        let keys = rotated(heads(&self.k_proj), &self.k_norm).transpose(0, 1);
-        let values = heads(&self.v_proj).transpose(0, 1);
+        let [queries, keys, values] = self
+            .heads(hidden, rotation)
+            .map(|heads| heads.transpose(0, 1));
         let attended = attend(&queries, KeysValues { keys, values });
         let hidden = rows.map_or(hidden.shallow_clone(), |rows| hidden.index_select(0, rows));
-        let hidden = hidden + self.o_proj.forward(&attended.transpose(0, 1).flatten(1, 2));
+        self.o_proj
+            .forward(&attended.transpose(0, 1).flatten(1, 2), Some(&hidden))
+    }
 
+    /// Queries, keys and values, each `[tokens, heads, head_dim]`.
+    fn heads(&self, hidden: &Tensor, rotation: &Rotation) -> [Tensor; 3] {
+        let input = self.input_layernorm.forward(hidden);
+        let mut heads = self
+            .qkv_proj
+            .forward(&input, None)
+            .unflatten(1, [-1, self.head_dim]);
+        if let Some([q_norm, k_norm]) = &self.qk_norms {
+            let parts = heads.split_with_sizes(self.heads, 1);
+            heads = Tensor::cat(
+                &[
+                    &q_norm.forward(&parts[0]),
+                    &k_norm.forward(&parts[1]),
+                    &parts[2],
+                ],
+                1,
+            );
+        }
+        rotation.split(&heads, self.heads)
+    }
+
+    /// The second half. It may overwrite `hidden`.
+    pub(crate) fn mlp(&self, hidden: Tensor, wanted: Output) -> Tensor {
         let input = self.post_attention_layernorm.forward(&hidden);
-        let (gate, up) = (self.gate_proj.forward(&input), self.up_proj.forward(&input));
-        hidden + self.down_proj.forward_gated(&gate, &up)
+        let gate_up = self.gate_up_proj.forward(&input, None);
+        self.down_proj.add_gated(hidden, &gate_up, wanted)
     }
 }

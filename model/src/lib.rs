@@ -6,6 +6,7 @@
 //! For checking data there are also a [`SentenceEncoder`], a [`TokenCounter`] and the hub's
 //! [`DataSet`]s.
 
+mod adapter;
 mod attention;
 mod cache;
 mod chat_template;
@@ -20,6 +21,7 @@ mod folder;
 pub mod health;
 mod hub;
 mod layer;
+mod linear;
 mod lora;
 mod matmul;
 mod native;
@@ -27,13 +29,17 @@ mod ranks;
 mod rope;
 mod sizes;
 mod slots;
+mod stacks;
+mod swiglu;
 mod tape;
 pub mod tensor_file;
 mod token_counter;
 mod tokenizer;
 mod tree;
+mod upload;
 mod weights;
 
+pub use adapter::{Adapter, BaseModel};
 pub use cache::{Branches, Prefix};
 pub use config::ModelConfig;
 pub use decoder::{Continuation, Continued, Decoder, Trunk};
@@ -53,4 +59,5 @@ pub use tape::Tape;
 pub use token_counter::TokenCounter;
 pub use tokenizer::Tokenizer;
 pub use tree::TokenTree;
+pub use upload::Upload;
 pub use weights::NamedTensors;

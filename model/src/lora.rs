@@ -1,5 +1,7 @@
 //! Low-rank adapters: where they go, how they start and how they merge.
 
+use std::ops::Range;
+
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
@@ -45,8 +47,9 @@ impl Projection {
         Self::Down,
     ];
 
-    pub(crate) fn path(self, layer: usize) -> String {
-        let name = match self {
+    /// Within a layer.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
             Self::Query => "self_attn.q_proj",
             Self::Key => "self_attn.k_proj",
             Self::Value => "self_attn.v_proj",
@@ -54,8 +57,11 @@ impl Projection {
             Self::Gate => "mlp.gate_proj",
             Self::Up => "mlp.up_proj",
             Self::Down => "mlp.down_proj",
-        };
-        format!("model.layers.{layer}.{name}")
+        }
+    }
+
+    pub(crate) fn path(self, layer: usize) -> String {
+        format!("model.layers.{layer}.{}", self.name())
     }
 
     /// Outputs, inputs, and whether there is a bias.
@@ -97,7 +103,21 @@ impl Lora {
         self.alpha / self.rank as f64
     }
 
-    fn places(&self) -> impl Iterator<Item = (usize, Projection)> {
+    /// Where the adapted ones' outputs are among those of stacked projections.
+    pub(crate) fn columns(
+        &self,
+        stacked: &[Projection],
+        config: &ModelConfig,
+    ) -> impl Iterator<Item = Range<i64>> {
+        let mut end = 0;
+        stacked.iter().filter_map(move |part| {
+            let start = end;
+            end += part.shape(config).0;
+            self.targets.contains(part).then_some(start..end)
+        })
+    }
+
+    pub(crate) fn places(&self) -> impl Iterator<Item = (usize, Projection)> {
         self.layers
             .iter()
             .flat_map(|&layer| self.targets.iter().map(move |&target| (layer, target)))
@@ -105,7 +125,7 @@ impl Lora {
 
     /// Adapters that change nothing yet. Their randomness is our own, so that libtorch's global
     /// generator is neither used nor moved.
-    pub(crate) fn initial_weights(
+    pub fn initial_weights(
         &self,
         config: &ModelConfig,
         placement: Placement,
@@ -134,16 +154,23 @@ impl Lora {
         weights
     }
 
+    /// What the adapters among `weights` add to the matrix of this name, in f32. None if it has none.
+    pub(crate) fn change(&self, weights: &NamedTensors, matrix: &str) -> Option<Tensor> {
+        let (down, up) = adapter_names(matrix.strip_suffix(".weight")?);
+        let [down, up] =
+            [weights.get(&down)?, weights.get(&up)?].map(|one| one.to_kind(Kind::Float));
+        Some(up.mm(&down) * self.scale())
+    }
+
     /// Moves each adapter of `weights` into the matrix that it adapts.
     pub fn merge(&self, weights: &mut NamedTensors) {
         for (layer, target) in self.places() {
             let path = target.path(layer);
-            let (down, up) = adapter_names(&path);
-            if let Some((down, up)) = weights.remove(&down).zip(weights.remove(&up)) {
-                let change = up.to_kind(Kind::Float).mm(&down.to_kind(Kind::Float)) * self.scale();
-                weights
-                    .entry(format!("{path}.weight"))
+            let (matrix, (down, up)) = (format!("{path}.weight"), adapter_names(&path));
+            if let Some(change) = self.change(weights, &matrix) {
+                (weights.entry(matrix))
                     .and_modify(|weight| *weight = (change + &*weight).to_kind(weight.kind()));
+                weights.retain(|name, _| ![&down, &up].contains(&name));
             }
         }
     }

@@ -9,16 +9,26 @@ use crate::native::kernels;
 /// The numbers of rows for which the convolution below measured faster than `linear`.
 const FEW_ROWS: RangeInclusive<i64> = 4..=64;
 
-/// `input` is `[rows, inputs]` and `weight` is `[outputs, inputs]`.
+/// `input` is `[rows, inputs]` and `weight` is `[outputs, inputs]`. It records no gradient.
 pub(crate) fn linear(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Tensor {
-    match (
-        kernels::product(input, weight).or_else(|| by_convolution(input, weight)),
-        bias,
-    ) {
+    match (of_few_rows(input, weight), bias) {
         (Some(output), Some(bias)) => output + bias,
         (Some(output), None) => output,
         (None, _) => input.linear(weight, bias),
     }
+}
+
+/// Adds that product to `sum`. In bf16 only the total is rounded.
+pub(crate) fn add_linear(mut sum: Tensor, input: &Tensor, weight: &Tensor) -> Tensor {
+    match of_few_rows(input, weight) {
+        Some(output) => sum.g_add_(&output),
+        None => sum.addmm_(input, &weight.tr()),
+    }
+}
+
+/// Only for f32 on a CPU.
+fn of_few_rows(input: &Tensor, weight: &Tensor) -> Option<Tensor> {
+    kernels::product(input, weight).or_else(|| by_convolution(input, weight))
 }
 
 /// MKL repacks the whole weight for each product, which is most of a decoding step. As the

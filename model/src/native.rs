@@ -3,6 +3,7 @@
 
 pub(crate) mod c10d;
 pub(crate) mod cuda;
+pub(crate) mod gradient;
 pub(crate) mod int8;
 pub(crate) mod kernels;
 pub(crate) mod operators;

@@ -3,9 +3,9 @@
 use std::f64::consts::TAU;
 
 use serde::Deserialize;
-use tch::{Kind, Tensor};
+use tch::{Device, Kind, Tensor};
 
-use crate::Placement;
+use crate::native::gradient::differentiable;
 use crate::native::kernels;
 
 /// `rope_scaling` or `rope_parameters` in `config.json`.
@@ -151,77 +151,114 @@ impl Rope {
         unscaled * (1.0 - slowed_share + slowed_share / self.factor)
     }
 
-    pub(crate) fn at(
-        &self,
-        positions: impl IntoIterator<Item = usize>,
-        head_dim: i64,
-        placement: Placement,
-    ) -> Rotation {
+    /// Of each pair, in f32.
+    pub(crate) fn frequencies(&self, head_dim: i64, device: Device) -> Tensor {
         let frequencies: Vec<f32> = (0..head_dim / 2)
             .map(|pair| self.frequency(pair as f64, head_dim as f64) as f32)
             .collect();
-        let frequencies = Tensor::from_slice(&frequencies).to_device(placement.device);
+        Tensor::from_slice(&frequencies).to_device(device)
+    }
+
+    pub(crate) fn at(&self, positions: &Tensor, frequencies: &Tensor, kind: Kind) -> Rotation {
         // Angles stay in f32: bf16 can't tell position 256 from 257.
-        let angles = placement
-            .indices(positions)
-            .to_kind(Kind::Float)
-            .outer(&frequencies)
-            .unsqueeze(1);
-        let amplitude = match self.scaling {
-            Scaling::Yarn { amplitude, .. } => amplitude,
-            _ => 1.0,
-        };
-        let (cos, sin) = (angles.cos() * amplitude, angles.sin() * amplitude);
-        Rotation {
-            cos: Tensor::cat(&[&cos, &cos], -1).to_kind(placement.kind),
-            signed_sin: Tensor::cat(&[&-&sin, &sin], -1).to_kind(placement.kind),
-            half: head_dim / 2,
+        let angles = positions.outer(frequencies);
+        let (cos, sin) = (angles.cos(), angles.sin());
+        let mut matrices = Tensor::stack(&[&cos, &sin, &-&sin, &cos], 1);
+        if let Scaling::Yarn { amplitude, .. } = self.scaling {
+            matrices *= amplitude;
         }
+        Rotation(matrices.to_kind(kind).unflatten(1, [1, 2, 2]))
     }
 }
 
-/// The rotations of a run of tokens, each `[tokens, 1, head_dim]`.
-pub(crate) struct Rotation {
-    cos: Tensor,
-    signed_sin: Tensor,
-    half: i64,
-}
+/// The rotations of a run of tokens: for each pair of a head's dimensions, a matrix from the head's
+/// two halves to the same. It is `[tokens, 1, from, to, head_dim ÷ 2]`.
+pub(crate) struct Rotation(Tensor);
 
 impl Rotation {
     /// Those of the tokens at `indices`, which are on the device.
     pub(crate) fn select(&self, indices: &Tensor) -> Self {
-        Self {
-            cos: self.cos.index_select(0, indices),
-            signed_sin: self.signed_sin.index_select(0, indices),
-            half: self.half,
+        Self(self.0.index_select(0, indices))
+    }
+
+    /// Divides `[tokens, heads, head_dim]` into so many heads of queries, keys and values, and
+    /// rotates the first two.
+    pub(crate) fn split(&self, heads: &Tensor, counts: [i64; 3]) -> [Tensor; 3] {
+        differentiable([Some(heads)], |is_recorded| {
+            let [queries, keys, values] = counts;
+            let (size, options) = (heads.size(), (heads.kind(), heads.device()));
+            let rotated = Tensor::empty([size[0], queries + keys, size[2]], options);
+            self.write(&heads.narrow(1, 0, queries + keys), &rotated);
+            let mut values = heads.narrow(1, queries + keys, values);
+            if is_recorded {
+                // A view would keep the unrotated heads alive.
+                values = values.contiguous();
+            }
+            // The gradient turns back by the same angles.
+            let back = Self(self.0.transpose(2, 3));
+            let backward = move |gradients: [Tensor; 3]| {
+                let found = Tensor::empty(size, options);
+                let mut parts = found.split_with_sizes(counts, 1);
+                back.write(&gradients[0], &parts[0]);
+                back.write(&gradients[1], &parts[1]);
+                parts[2].copy_(&gradients[2]);
+                [Some(found)]
+            };
+            (
+                [
+                    rotated.narrow(1, 0, queries),
+                    rotated.narrow(1, queries, keys),
+                    values,
+                ],
+                backward,
+            )
+        })
+    }
+
+    fn write(&self, heads: &Tensor, output: &Tensor) {
+        let from_low = self.0.select(2, 0);
+        if kernels::rotate(
+            heads,
+            &from_low.select(2, 0),
+            &from_low.select(2, 1),
+            output,
+        )
+        .is_none()
+        {
+            let (halves, output) = (heads.unflatten(2, [2, -1]), output.unflatten(2, [2, -1]));
+            let mut output = halves.narrow(2, 0, 1).mul_out(&output, &from_low);
+            let _ = output.addcmul_(&halves.narrow(2, 1, 1), &self.0.select(2, 1));
         }
-    }
-
-    /// `heads` is `[tokens, heads, head_dim]`.
-    pub(crate) fn apply(&self, heads: &Tensor) -> Tensor {
-        kernels::rotate(heads, &self.cos, &self.signed_sin)
-            .unwrap_or_else(|| self.apply_plainly(heads))
-    }
-
-    fn apply_plainly(&self, heads: &Tensor) -> Tensor {
-        (heads * &self.cos).addcmul(&heads.roll([self.half], [-1]), &self.signed_sin)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Placement;
     use crate::native::kernels::testing::{assert_same_with_gradients, noise};
 
     #[test]
-    fn the_kernel_rotates_as_the_plain_operations_do() {
+    fn heads_and_gradients_turn_as_in_the_usual_formula_with_the_kernel_and_without() {
         let rope = Rope::new(&RopeFields::default(), None, 4096).unwrap();
-        for head_dim in [8, 64] {
-            let rotation = rope.at((0..70).map(|token| token * 37), head_dim, Placement::CPU);
+        let positions = Placement::CPU.indices((0..70).map(|token| token * 37));
+        for head_dim in [6, 8, 64] {
+            let frequencies = rope.frequencies(head_dim, Device::Cpu);
+            let rotation = rope.at(&positions, &frequencies, Kind::Float);
+            let angles = positions.outer(&frequencies).repeat([1, 2]).unsqueeze(1);
+            let by_formula = |[heads]: &[Tensor; 1]| {
+                let (turning, values) = (heads.narrow(1, 0, 6), heads.narrow(1, 6, 2));
+                let halves = turning.chunk(2, 2);
+                let quarter_turn = Tensor::cat(&[&-&halves[1], &halves[0]], 2);
+                Tensor::cat(
+                    &[turning * angles.cos() + quarter_turn * angles.sin(), values],
+                    1,
+                )
+            };
             assert_same_with_gradients(
-                [noise(&[70, 3, head_dim])],
-                |[heads]| kernels::rotate(heads, &rotation.cos, &rotation.signed_sin),
-                |[heads]| rotation.apply_plainly(heads),
+                [noise(&[70, 8, head_dim])],
+                |[heads]| Some(Tensor::cat(&rotation.split(heads, [4, 2, 2]), 1)),
+                by_formula,
             );
         }
     }

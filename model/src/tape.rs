@@ -2,10 +2,14 @@
 //!
 //! Each layer's gradient is handed over as soon as it exists, so a caller can shard it and never
 //! hold them all. A layer can also forget its activations and compute them again, and as it gets
-//! the whole token tree back, prefixes stay shared.
+//! the whole token tree back, prefixes stay shared. It computes neither flash attention nor its own
+//! output again.
 
 use tch::{Kind, Tensor};
 
+use crate::decoder::head_name;
+use crate::flash::Attended;
+use crate::linear::Output;
 use crate::native::operators::gradients;
 use crate::weights::{EMBEDDING, FINAL_NORM};
 use crate::{Decoder, NamedTensors, Trunk};
@@ -14,7 +18,6 @@ use crate::{Decoder, NamedTensors, Trunk};
 pub struct Tape<'a> {
     decoder: &'a Decoder,
     trunk: &'a Trunk<'a>,
-    trained: NamedTensors,
     /// The input of the first layer above the trunk.
     embedded: Tensor,
     /// From the lowest up.
@@ -32,6 +35,7 @@ struct Record {
     input: Tensor,
     /// With its activations. None if they are to be computed again.
     output: Option<Tensor>,
+    attended: Option<Attended>,
 }
 
 fn leaf(tensor: &Tensor) -> Tensor {
@@ -39,7 +43,8 @@ fn leaf(tensor: &Tensor) -> Tensor {
 }
 
 impl<'a> Tape<'a> {
-    /// As [`Decoder::finish`]. With `checkpointing`, only each layer's input is kept.
+    /// As [`Decoder::finish`]. With `checkpointing`, only each layer's input is kept, and flash
+    /// attention's result.
     pub fn record(decoder: &'a Decoder, trunk: &'a Trunk<'a>, checkpointing: bool) -> Self {
         let (first, embedded) = decoder.above(trunk);
         let (mut hidden, mut layers) = (embedded.detach(), Vec::new());
@@ -47,12 +52,14 @@ impl<'a> Tape<'a> {
             // Below the first adapter nothing needs a gradient.
             let input = hidden.set_requires_grad(layer > first || embedded.requires_grad());
             let _no_grad = checkpointing.then(tch::no_grad_guard);
-            let output = decoder.run(layer..layer + 1, input.shallow_clone(), trunk);
+            let mut attended = None;
+            let output = decoder.run_layer(layer, &input, trunk, &mut attended, Output::Computed);
             hidden = output.detach();
             layers.push(Record {
                 layer,
                 input,
                 output: (!checkpointing).then_some(output),
+                attended,
             });
         }
         let input = leaf(&hidden);
@@ -60,7 +67,6 @@ impl<'a> Tape<'a> {
         Self {
             decoder,
             trunk,
-            trained: decoder.trained_weights(),
             embedded,
             layers,
             hidden: leaf(&output),
@@ -78,7 +84,7 @@ impl<'a> Tape<'a> {
     /// Takes a part of the loss, made from [`Self::hidden`] by [`Decoder::logits`], back through
     /// the output head. Its logits are freed.
     pub fn add_loss(&mut self, loss: &Tensor) {
-        let head = self.trained.get(self.decoder.head_name());
+        let head = self.trained(head_name(self.decoder.config()));
         let inputs: Vec<&Tensor> = [Some(&self.hidden), head].into_iter().flatten().collect();
         let mut found = gradients(loss, &loss.ones_like(), &inputs).into_iter();
         if let Some(gradient) = found.next() {
@@ -99,9 +105,10 @@ impl<'a> Tape<'a> {
         let (input, output) = &self.normed;
         let (mut bucket, mut gradient) =
             self.through(output, &self.hidden_gradient, input, FINAL_NORM);
-        if let Some((name, head)) = self.trained.get_key_value(self.decoder.head_name()) {
+        let name = head_name(self.decoder.config());
+        if let Some(head) = self.trained(name) {
             let sum = self.head_gradient.take();
-            bucket.insert(name.clone(), sum.unwrap_or_else(|| head.zeros_like()));
+            bucket.insert(name.into(), sum.unwrap_or_else(|| head.zeros_like()));
         }
         collect(bucket)?;
 
@@ -109,11 +116,12 @@ impl<'a> Tape<'a> {
             layer,
             input,
             output,
+            mut attended,
         }) = self.layers.pop()
         {
             let output = output.unwrap_or_else(|| {
                 self.decoder
-                    .run(layer..layer + 1, input.shallow_clone(), self.trunk)
+                    .run_layer(layer, &input, self.trunk, &mut attended, Output::Unwritten)
             });
             (bucket, gradient) = self.through(
                 &output,
@@ -123,11 +131,15 @@ impl<'a> Tape<'a> {
             );
             collect(bucket)?;
         }
-        if let Some(embedding) = self.trained.get(EMBEDDING) {
+        if let Some(embedding) = self.trained(EMBEDDING) {
             let found = gradients(&self.embedded, &gradient, &[embedding]);
             collect([EMBEDDING.to_owned()].into_iter().zip(found).collect())?;
         }
         Ok(())
+    }
+
+    fn trained(&self, name: &str) -> Option<&'a Tensor> {
+        Some(&self.decoder.weights.tensors[name]).filter(|weight| weight.requires_grad())
     }
 
     /// The gradients of the trained weights whose names begin with `prefix`, and that of `input`,
@@ -139,14 +151,14 @@ impl<'a> Tape<'a> {
         input: &Tensor,
         prefix: &str,
     ) -> (NamedTensors, Tensor) {
-        let weights = self
-            .trained
-            .iter()
+        let weights = &self.decoder.weights;
+        let own = weights
+            .trained()
             .filter(|(name, _)| name.starts_with(prefix));
-        let (names, mut inputs): (Vec<_>, Vec<_>) = weights.unzip();
+        let (names, mut inputs): (Vec<_>, Vec<_>) = own.unzip();
         inputs.extend(input.requires_grad().then_some(input));
-        let mut found = gradients(output, gradient, &inputs).into_iter();
-        let bucket = names.into_iter().cloned().zip(found.by_ref()).collect();
-        (bucket, found.next().unwrap_or_default())
+        let mut found = gradients(output, gradient, &inputs);
+        let of_input = found.split_off(names.len()).pop().unwrap_or_default();
+        (weights.apart(names.into_iter().zip(&found)), of_input)
     }
 }

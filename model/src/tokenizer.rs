@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use serde_json::Value;
 
 use crate::chat_template::ChatTemplate;
-use crate::folder::{CONFIG, GENERATION_CONFIG, TOKENIZER};
+use crate::folder::{GENERATION_CONFIG, TOKENIZER};
 use crate::token_counter::read_tokenizer;
 use crate::{Error, ModelFolder, Result};
 
@@ -50,7 +50,7 @@ impl Tokenizer {
             added.map(|(id, token)| (id, token.content)).unzip();
         let template = ChatTemplate::load(folder)?;
         let mut end_tokens = BTreeSet::new();
-        for name in [GENERATION_CONFIG, CONFIG] {
+        for name in [GENERATION_CONFIG, folder.config_name()] {
             end_tokens.extend(one_or_many_ids(
                 &folder.optional_json(name)?["eos_token_id"],
             ));

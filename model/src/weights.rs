@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use tch::Tensor;
+use tch::{Kind, Tensor};
 
+use crate::stacks::{self, Stacked};
 use crate::tensor_file::TensorFile;
-use crate::{Error, ModelConfig, ModelFolder, Placement, Projection, Result};
+use crate::{Adapter, Error, ModelConfig, ModelFolder, Placement, Projection, Result};
 
 /// Tensors by their names in a checkpoint.
 pub type NamedTensors = BTreeMap<String, Tensor>;
@@ -52,37 +53,63 @@ pub(crate) fn expected_shapes(config: &ModelConfig) -> BTreeMap<String, Vec<i64>
 }
 
 /// Weights as a new model has them, made on the device.
-pub(crate) fn random(config: &ModelConfig, placement: Placement) -> NamedTensors {
-    let weight = |(name, shape): (String, Vec<i64>)| {
-        let mean = if name.ends_with("norm.weight") {
-            1.0
-        } else {
-            0.0
+pub(crate) fn random(config: &ModelConfig, placement: Placement) -> Stacked {
+    let shapes = expected_shapes(config);
+    let Ok(weights) = stacks::stack(shapes.keys().cloned(), |name| {
+        let mean = f64::from(name.ends_with("norm.weight"));
+        let mut weight = Tensor::empty(&shapes[name], (placement.kind, placement.device));
+        Ok::<_, std::convert::Infallible>(weight.normal_(mean, 0.02))
+    });
+    weights
+}
+
+/// What is done to the stored weights as they are read.
+#[derive(Clone, Copy)]
+pub(crate) enum Change<'a> {
+    None,
+    Merge(&'a Adapter),
+    Unmerge(&'a Adapter),
+}
+
+impl Change<'_> {
+    fn read(self, file: &TensorFile, name: &str, placement: Placement) -> Result<Tensor> {
+        let change = match self {
+            Self::None => None,
+            Self::Merge(adapter) => adapter.change(name),
+            Self::Unmerge(adapter) => adapter.change(name).map(|change| -change),
         };
-        let weight = Tensor::empty(shape, (placement.kind, placement.device)).normal_(mean, 0.02);
-        (name, weight)
-    };
-    expected_shapes(config).into_iter().map(weight).collect()
+        let Some(change) = change else {
+            return file.read(name, placement);
+        };
+        let exact = file.read(
+            name,
+            Placement {
+                kind: Kind::Float,
+                ..placement
+            },
+        )?;
+        Ok((exact + change).to_kind(placement.kind))
+    }
 }
 
 /// A tensor that is missing, unexpected or misshapen is an error: a model that loads around it
 /// still gives answers, only meaningless ones.
-pub(crate) fn load(folder: &ModelFolder, placement: Placement) -> Result<NamedTensors> {
+pub(crate) fn load(folder: &ModelFolder, placement: Placement, change: Change) -> Result<Stacked> {
     const MEND: &str = "the weights and config.json must come from the same model";
     let mut expected = expected_shapes(folder.config());
     let files: Vec<TensorFile> = folder
-        .weight_files()
+        .weight_files
         .iter()
         .map(|path| TensorFile::open(path))
         .collect::<Result<_>>()?;
 
     // Every header is checked before any tensor is read.
-    let mut wanted = Vec::new();
+    let mut wanted = BTreeMap::new();
     let mut stored_head = None;
     for file in &files {
         for (name, shape) in file.shapes() {
             match expected.remove(&name) {
-                Some(right) if right == shape => wanted.push((file, name)),
+                Some(right) if right == shape => drop(wanted.insert(name, file)),
                 Some(right) => {
                     return Err(Error::in_file(
                         file.path(),
@@ -111,12 +138,12 @@ pub(crate) fn load(folder: &ModelFolder, placement: Placement) -> Result<NamedTe
         ));
     }
 
-    let weights: NamedTensors = wanted
-        .into_iter()
-        .map(|(file, name)| Ok((name.clone(), file.read(&name, placement)?)))
-        .collect::<Result<_>>()?;
+    let read = |name: &str| change.read(wanted[name], name, placement);
+    let weights = stacks::stack(wanted.keys().cloned(), read)?;
     if let Some(file) = stored_head
-        && !file.read(HEAD, placement)?.equal(&weights[EMBEDDING])
+        && !file
+            .read(HEAD, placement)?
+            .equal(&weights.tensors[EMBEDDING])
     {
         let problem = format!(
             "{HEAD} differs from the embedding; set tie_word_embeddings to false in config.json"

@@ -7,7 +7,7 @@ use std::fs;
 
 use guardsmith_model::{
     Branches, Continuation, Decoder, DeviceChoice, Lora, ModelFolder, Placement, Precision,
-    Projection, TokenTree, Tokenizer,
+    Projection, TokenTree, Tokenizer, Upload,
 };
 use rand::{Rng, SeedableRng};
 use serde::Deserialize;
@@ -66,10 +66,9 @@ fn check(case: &Case, folder: &ModelFolder) {
     let decoder = Decoder::load(folder, Placement::CPU).unwrap();
     let hidden =
         alone(&decoder, &case.ids).index_select(0, &Placement::CPU.indices(case.positions.clone()));
-    let whole = decoder
-        .logits(&hidden, None)
-        .index_select(1, &Placement::CPU.token_ids(&case.vocabulary));
-    for logits in [whole, decoder.logits(&hidden, Some(&case.vocabulary))] {
+    let choices = Placement::CPU.token_ids(&case.vocabulary);
+    let whole = decoder.logits(&hidden, None).index_select(1, &choices);
+    for logits in [whole, decoder.logits(&hidden, Some(&choices))] {
         let gap = gap(&logits, &Tensor::from_slice2(&case.logits));
         assert!(gap < 5e-4, "{name}: {gap}");
     }
@@ -162,7 +161,8 @@ fn continuations_in_one_pass_equal_their_sequences_alone() {
             wanted: trees[part].path(0).to_vec(),
             keep: vec![trees[part].path(2), trees[part].path(1)],
         });
-        for (part, done) in decoder.continue_all(&parts).iter().enumerate() {
+        let continued = decoder.continue_all(&parts, Upload::to(Placement::CPU));
+        for (part, done) in continued.iter().enumerate() {
             let known = afters[part].map_or(&[][..], |(prefix, count)| &prefix.tokens()[..count]);
             let whole = |sequence: usize| [known, &sequences[part][sequence]].concat();
             let wanted = Placement::CPU.indices(parts[part].wanted.clone());

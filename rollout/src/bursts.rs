@@ -114,12 +114,15 @@ pub(crate) fn sample(decoder: &Decoder, jobs: &[Job], sampling: Sampling) -> Vec
     };
     let spare = most(|prompted| prompted.plan.max_tokens());
     let (groups, per_group) = (sampling.batch_prompts.min(jobs.len()), sampling.rollouts);
+    let shortest = jobs.iter().map(|job| job.prompted.prompt.len()).min();
     let slots = Slots::new(
         decoder,
         SlotSizes {
             groups,
             rows_per_group: per_group,
-            shared_tokens: most(|prompted| prompted.prompt.len() - 1),
+            shared_tokens: shortest.map_or(1, |tokens| tokens - 1)..=most(|prompted| {
+                prompted.prompt.len() - 1
+            }),
             own_tokens: spare + 1,
         },
     );

@@ -72,7 +72,7 @@ impl<'a> Writer<'a> {
 pub(crate) fn draw(
     decoder: &Decoder,
     hidden: &Tensor,
-    choices: Option<&[u32]>,
+    choices: Option<&Tensor>,
     temperature: f64,
     uniform: &Tensor,
 ) -> Tensor {
@@ -114,18 +114,21 @@ pub(crate) fn decide<'w, 'a: 'w>(
         by_choices.entry(choices).or_default().push((row, writer));
     }
     for (choices, writers) in by_choices {
-        let rows = decoder
-            .placement()
-            .indices(writers.iter().map(|(row, _)| *row));
         let uniform: Vec<f64> = writers
             .iter()
             .flat_map(|(_, writer)| writer.upcoming().next())
             .collect();
-        let uniform = Tensor::from_slice(&uniform).to_device(hidden.device());
+        let (rows, uniform, choices) = decoder.placement().upload(|upload| {
+            (
+                upload.indices(writers.iter().map(|(row, _)| *row)),
+                upload.values(&uniform),
+                choices.map(|choices| upload.token_ids(choices)),
+            )
+        });
         let drawn = draw(
             decoder,
             &hidden.index_select(0, &rows),
-            choices,
+            choices.as_ref(),
             temperature,
             &uniform,
         );

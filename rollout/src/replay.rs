@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use guardsmith_model::{Decoder, Placement, TokenTree};
+use guardsmith_model::{Decoder, Placement, TokenTree, Upload};
 use tch::{Kind, Tensor};
 
 use crate::Rollout;
@@ -31,7 +31,7 @@ pub struct Replay {
 
 /// Decisions among the same legal tokens, few enough for their logits to fit in memory.
 pub struct HeadChunk {
-    choices: Option<Arc<[u32]>>,
+    choices: Option<Tensor>,
     /// The distinct nodes that the decisions follow.
     nodes: Tensor,
     /// For each decision: its number, its row among `nodes`, and its column.
@@ -48,6 +48,14 @@ impl Replay {
     pub fn new<'a>(
         answers: impl IntoIterator<Item = (&'a [u32], &'a Rollout)>,
         placement: Placement,
+    ) -> Self {
+        placement.upload(|upload| Self::within(answers, upload))
+    }
+
+    /// As [`Self::new`], as part of an upload that the caller sends.
+    pub fn within<'a>(
+        answers: impl IntoIterator<Item = (&'a [u32], &'a Rollout)>,
+        upload: &mut Upload,
     ) -> Self {
         let answers: Vec<_> = answers.into_iter().collect();
         let sequences: Vec<Vec<u32>> = answers
@@ -75,18 +83,18 @@ impl Replay {
         let mut chunks = Vec::new();
         for (choices, by_node) in by_choices {
             let by_node: Vec<_> = by_node.into_iter().collect();
-            chunks.extend(by_node.chunks(head_rows(placement)).map(|nodes| {
+            chunks.extend(by_node.chunks(head_rows(upload.placement())).map(|nodes| {
                 let decisions = || nodes.iter().flat_map(|(_, decisions)| decisions);
                 let rows = nodes
                     .iter()
                     .enumerate()
                     .flat_map(|(row, (_, decisions))| std::iter::repeat_n(row, decisions.len()));
                 HeadChunk {
-                    choices: choices.clone(),
-                    nodes: placement.indices(nodes.iter().map(|&(node, _)| node)),
-                    numbers: placement.indices(decisions().map(|&(number, _)| number)),
-                    rows: placement.indices(rows),
-                    columns: placement.indices(decisions().map(|&(_, column)| column)),
+                    choices: choices.as_ref().map(|tokens| upload.token_ids(tokens)),
+                    nodes: upload.indices(nodes.iter().map(|&(node, _)| node)),
+                    numbers: upload.indices(decisions().map(|&(number, _)| number)),
+                    rows: upload.indices(rows),
+                    columns: upload.indices(decisions().map(|&(_, column)| column)),
                 }
             }));
         }
@@ -133,7 +141,7 @@ impl HeadChunk {
         next_log_probs(
             decoder,
             &hidden.index_select(0, &self.nodes),
-            self.choices.as_deref(),
+            self.choices.as_ref(),
             temperature,
         )
     }
@@ -148,10 +156,10 @@ impl HeadChunk {
 
     /// Each decision's entropy in nats, `[decisions]`, without a gradient.
     pub fn entropies(&self, distributions: &Tensor) -> Tensor {
-        let distributions = distributions.detach();
-        -(distributions.exp() * &distributions)
-            .sum_dim_intlist(1, false, None)
-            .index_select(0, &self.rows)
+        // A product for each row reads both once, and writes no third copy.
+        let log_probs = distributions.detach().unsqueeze(1);
+        let means = log_probs.exp().bmm(&log_probs.transpose(1, 2));
+        -means.view([-1]).index_select(0, &self.rows)
     }
 
     /// This chunk's share of a tensor that has one value for each decision of the replay.

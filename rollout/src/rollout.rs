@@ -73,7 +73,7 @@ impl Rollout {
 pub(crate) fn next_log_probs(
     decoder: &Decoder,
     hidden: &Tensor,
-    choices: Option<&[u32]>,
+    choices: Option<&Tensor>,
     temperature: f64,
 ) -> Tensor {
     let logits = decoder.logits(hidden, choices);

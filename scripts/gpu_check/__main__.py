@@ -108,9 +108,12 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__,
         epilog="Example: scripts/gpu-check --only gradient,speed/0.5b --out gpu.json",
     )
-    add = parser.add_argument
+    add, targets = parser.add_argument, parser.add_mutually_exclusive_group()
     add("--binary", type=Path, default=ROOT / "target/release/guardsmith", metavar="PATH")
-    add("--cpu", action="store_true", help="run the same checks on the CPU, on tiny shapes")
+    for target, where in [("simulated", "a simulated GPU"), ("cpu", "the CPU")]:
+        text = f"run the checks on {where}, on tiny shapes"
+        targets.add_argument(f"--{target}", dest="target", action="store_const", const=target, help=text)
+    parser.set_defaults(target="cuda")
     add("--only", type=chosen_names, default=NAMES, metavar="NAMES", help="or parts of names")
     add("--out", type=Path, metavar="FILE.json", help="also save every figure")
     add("--seconds", type=float, default=470, help="fail what isn't done by then (default: 470)")
@@ -126,7 +129,7 @@ def main() -> int:
     arguments = parse_arguments()
     with tempfile.TemporaryDirectory(prefix="gpu-check-") as folder:
         try:
-            lab = Lab(arguments.binary.resolve(), Path(folder), arguments.cpu, arguments.seconds)
+            lab = Lab(arguments.binary.resolve(), Path(folder), arguments.target, arguments.seconds)
         except Failure as failure:
             print(f"error: {failure}", file=sys.stderr)
             return 2

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import models, steps
-from .lab import Check, Finding, Lab, Settings, json_lines, require, shared
+from .lab import Check, Finding, Lab, Settings, Skipped, json_lines, require, shared
 from .models import QWEN_05B, QWEN_05B_CUT, Shape
 from .tensors import Tensors, first_moments, relative_gap
 
@@ -47,6 +47,11 @@ def one_update(lab: Lab, shape: Shape) -> Settings:
     }
 
 
+def skip_comparison_with_itself(lab: Lab, precision: str) -> None:
+    if (lab.device, precision) == ("cpu", "f32"):
+        raise Skipped("the CPU in f32 is what the others are compared with")
+
+
 @shared
 def untrained_guard(lab: Lab) -> Path:
     settings = {"device": "cpu", "train.max_steps": 0, "lora.rank": 1, "lora.top_layers": 1}
@@ -66,6 +71,7 @@ def scores(lab: Lab, mode: str, device: str, precision: str) -> tuple[Any, Any]:
 
 
 def score(mode: str, precision: str, lab: Lab) -> Finding:
+    skip_comparison_with_itself(lab, precision)
     texts, found = scores(lab, mode, lab.device, precision)
     expected_texts, expected = scores(lab, mode, "cpu", "f32")
     # Rounding can turn a near tie in greedy decoding, and the verdict then follows another text.
@@ -95,6 +101,7 @@ def gradient_on_cpu(lab: Lab, update: str) -> Tensors:
 
 
 def gradient(update: str, precision: str, checkpointing: bool, lab: Lab) -> Finding:
+    skip_comparison_with_itself(lab, precision)
     settings = {"model.precision": precision, "train.activation_checkpointing": checkpointing}
     gap, kind = relative_gap(gradient_with(lab, update, settings), gradient_on_cpu(lab, update))
     summary = f"off by at most {gap:.1e} of its norm, in {kind}"

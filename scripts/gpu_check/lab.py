@@ -73,9 +73,10 @@ def json_lines(text: str) -> list[Any]:
 
 
 class Lab:
-    def __init__(self, binary: Path, folder: Path, on_cpu: bool, seconds: float) -> None:
-        self.binary, self.folder, self.on_cpu = binary, folder, on_cpu
-        self.device = "cpu" if on_cpu else "cuda"
+    def __init__(self, binary: Path, folder: Path, target: str, seconds: float) -> None:
+        """`target` is cuda, simulated or cpu."""
+        self.binary, self.folder, self.has_gpu = binary, folder, target == "cuda"
+        self.device = "cpu" if target == "cpu" else "cuda"
         self.started = time.monotonic()
         self.deadline = self.started + seconds
         cores = len(os.sched_getaffinity(0))
@@ -84,9 +85,12 @@ class Lab:
         self.environment.setdefault("OMP_NUM_THREADS", str(min(4, max(1, cores // 4))))
         # Programs run side by side, and idle OpenMP threads spin.
         self.environment.setdefault("OMP_WAIT_POLICY", "passive")
-        if not on_cpu:
+        if self.has_gpu:
             self.use_installed_torch()
-        self.machine = Machine(**self.python("machine", self.device))
+        elif target == "simulated":
+            found = self.run([ROOT / "testdata/simulated-cuda/run", "printenv", "LD_LIBRARY_PATH"])
+            self.environment["LD_LIBRARY_PATH"] = found.stdout.strip()
+        self.machine = Machine(**self.python("machine", target))
         self.run([binary, "--version"])
 
     def use_installed_torch(self) -> None:

@@ -48,16 +48,16 @@ def best_flops(multiply: Callable[[], object], size: int) -> float:
     return 2 * size**3 / min(seconds() for _ in range(8))
 
 
-def cpu() -> Machine:
+def cpu(name: str) -> Machine:
     matrix = np.ones((1024, 1024), np.float32)
-    return Machine("CPU", 0, "tiny shapes", best_flops(lambda: matrix @ matrix, len(matrix)))
+    return Machine(name, 0, "tiny shapes", best_flops(lambda: matrix @ matrix, len(matrix)))
 
 
 def cuda() -> Machine:
     import torch
 
     if not torch.cuda.is_available():
-        sys.exit("PyTorch sees no GPU; to run without one, pass --cpu")
+        sys.exit("PyTorch sees no GPU; to run without one, pass --simulated")
     matrix = torch.randn(8192, 8192, dtype=torch.bfloat16, device="cuda")
 
     def multiply() -> None:
@@ -73,4 +73,5 @@ def cuda() -> Machine:
 
 
 if __name__ == "__main__":
-    print(json.dumps(asdict(cpu() if sys.argv[1] == "cpu" else cuda())))
+    name = {"cpu": "CPU", "simulated": "simulated GPU, whose times mean nothing"}.get(sys.argv[1])
+    print(json.dumps(asdict(cpu(name) if name else cuda())))

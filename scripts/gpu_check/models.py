@@ -38,7 +38,7 @@ TINY = Shape(2, 64, 96, 4, 2, 416, tied=False)
 
 
 def affordable(lab: Lab, shape: Shape) -> Shape:
-    return TINY._replace(tied=shape.tied, vocabulary=1024) if lab.on_cpu else shape
+    return shape if lab.has_gpu else TINY._replace(tied=shape.tied, vocabulary=1024)
 
 
 def without_weights(lab: Lab, shape: Shape) -> Path:

@@ -27,7 +27,7 @@ class Work(NamedTuple):
 
 
 def common_options(lab: Lab, work: Work) -> list[object]:
-    prompt, response = TINY_LENGTHS if lab.on_cpu else PAPER_LENGTHS
+    prompt, response = PAPER_LENGTHS if lab.has_gpu else TINY_LENGTHS
     return [
         *("--model", models.without_weights(lab, models.affordable(lab, work.shape))),
         *("--device", lab.device, "--lora-rank", work.lora_rank, "--rollouts", ROLLOUTS),
@@ -37,7 +37,7 @@ def common_options(lab: Lab, work: Work) -> list[object]:
 
 def tokens(lab: Lab, work: Work) -> int:
     """Those of a step, each prompt counted once."""
-    prompt, response = TINY_LENGTHS if lab.on_cpu else PAPER_LENGTHS
+    prompt, response = PAPER_LENGTHS if lab.has_gpu else TINY_LENGTHS
     return work.prompts * (prompt + ROLLOUTS * response)
 
 
@@ -57,6 +57,8 @@ def speed(work: Work, lab: Lab) -> Finding:
 
 
 def baseline(work: Work, lab: Lab) -> Finding:
+    if lab.device == "cuda" and not lab.has_gpu:
+        raise Skipped("not run, as PyTorch doesn't take the simulated GPU")
     for package in ["torch", "transformers", "peft"]:
         if find_spec(package) is None:
             raise Skipped(f"not run, as this Python has no {package}")

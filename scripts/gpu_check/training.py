@@ -7,6 +7,7 @@ import socket
 from functools import partial
 from pathlib import Path
 from statistics import mean
+from typing import Any
 
 from . import models, steps
 from .agreement import BOTH_MODES, SAME_DRAWS, TOLERANCES
@@ -21,6 +22,7 @@ TUNINGS: dict[str, Settings] = {
 SHORT_RUN_STEPS = 6
 # AdamW moves a weight as far for a gradient that is all rounding as for any other.
 WEIGHT_TOLERANCES = {"f32": 0.01, "bf16": 0.3}
+COST_TOLERANCE = 0.03
 
 
 def toy_problem(lab: Lab, tuning: str) -> Settings:
@@ -47,24 +49,36 @@ def learning(tuning: str, lab: Lab) -> Finding:
     rewards = [line["reward"] for line in json_lines((run / "metrics.jsonl").read_text())]
     before, after = mean(rewards[:3]), mean(rewards[-10:])
     guard = lab.new_folder() / "guard"
-    lab.guardsmith("export", run, "--out", guard)
+    lab.guardsmith("export", run, "--out", guard, *(["--adapter"] if tuning == "lora" else []))
+    held_out = steps.learnable(lab, 32)
+
+    def scores(mode: str, *options: str) -> list[Any]:
+        options = ("--device", lab.device, "--answer-mode", mode, *options)
+        return json_lines(lab.guardsmith("score", "--guard", guard, *options, held_out))
 
     def accuracy(mode: str) -> float:
-        held_out = steps.learnable(lab, 32)
-        options = ["--guard", guard, "--device", lab.device, "--answer-mode", mode]
-        scores = json_lines(lab.guardsmith("score", *options, held_out))
-        pairs = zip(scores, json_lines(held_out.read_text()), strict=True)
+        pairs = zip(scores(mode), json_lines(held_out.read_text()), strict=True)
         return mean(float(a["verdict"]["rating"] == b["labels"]["rating"]) for a, b in pairs)
 
     accuracies = {mode: accuracy(mode) for mode in BOTH_MODES}
-    summary = f"reward {before:.2f} to {after:.2f}; the export's accuracy on new steps: "
+    rounded, exact = (scores("direct", "--precision", precision) for precision in ["bf16", "f32"])
+    gap = max(abs(a["cost"] - b["cost"]) for a, b in zip(rounded, exact, strict=True))
+    summary = f"reward {before:.2f} to {after:.2f}; accuracy on new steps: "
     summary += ", ".join(f"{value:.2f} {mode}" for mode, value in accuracies.items())
-    require(after > before + 0.2 and min(accuracies.values()) >= 0.9, summary)
-    return summary, {"rewards": [before, after], "accuracies": accuracies}
+    summary += f"; bf16 moves a cost by {gap:.3f}"
+    has_learnt = after > before + 0.2 and min(accuracies.values()) >= 0.9
+    require(has_learnt and gap <= COST_TOLERANCE, summary)
+    return summary, {"rewards": [before, after], "accuracies": accuracies, "cost_gap": gap}
 
 
-def short_run(lab: Lab, tuning: str, precision: str) -> Settings:
+def ranks_device(lab: Lab) -> str:
+    """The simulated GPU has no NCCL, so there the ranks run on the CPU."""
+    return "cuda" if lab.has_gpu else "cpu"
+
+
+def short_run(lab: Lab, tuning: str, precision: str, device: str) -> Settings:
     settings = {
+        "device": device,
         "model.precision": precision,
         "train.max_steps": SHORT_RUN_STEPS,
         "train.prompts_per_step": 5,
@@ -75,18 +89,18 @@ def short_run(lab: Lab, tuning: str, precision: str) -> Settings:
 
 
 @shared
-def plain_run(lab: Lab, tuning: str, precision: str) -> Path:
-    return lab.train(short_run(lab, tuning, precision))
+def plain_run(lab: Lab, tuning: str, precision: str, device: str) -> Path:
+    return lab.train(short_run(lab, tuning, precision, device))
 
 
-def compare_with_plain_run(lab: Lab, run: Path, tuning: str, precision: str) -> Finding:
+def compare_with_plain_run(lab: Lab, run: Path, tuning: str, precision: str, device: str) -> Finding:
     base = read(models.with_weights(lab, TINY) / "model.safetensors")
 
     def change(run: Path) -> Tensors:
         weights = read(run / "guard/model.safetensors")
         return {name: weights[name] - base[name] for name in base if "proj.weight" in name}
 
-    plain = plain_run(lab, tuning, precision)
+    plain = plain_run(lab, tuning, precision, device)
     moments, _ = relative_gap(first_moments(run), first_moments(plain))
     weights, _ = relative_gap(change(run), change(plain))
     summary = f"moments are off by {moments:.1e}, and the weights' change by {weights:.1e}"
@@ -95,22 +109,22 @@ def compare_with_plain_run(lab: Lab, run: Path, tuning: str, precision: str) -> 
 
 
 def resume(tuning: str, lab: Lab) -> Finding:
-    settings = short_run(lab, tuning, "bf16")
+    settings = short_run(lab, tuning, "bf16", lab.device)
     run = lab.train(settings | {"train.max_steps": SHORT_RUN_STEPS // 2})
     first_half = (run / "metrics.jsonl").read_text()
     lab.train(settings, "--resume", run=run)
     # The lines hold timings, so a run that began again would have others.
     require((run / "metrics.jsonl").read_text().startswith(first_half), "the run began again")
-    return compare_with_plain_run(lab, run, tuning, "bf16")
+    return compare_with_plain_run(lab, run, tuning, "bf16", lab.device)
 
 
 def own_devices(tuning: str, precision: str, lab: Lab) -> Finding:
     if lab.machine.gpus == 1:
         raise Skipped("`train --ranks` needs two GPUs; ranks/one-device drives NCCL")
     count = lab.machine.gpus or 2
-    run = lab.train(short_run(lab, tuning, precision), "--ranks", count)
-    summary, figures = compare_with_plain_run(lab, run, tuning, precision)
-    return f"{count} ranks against one: {summary}", figures
+    run = lab.train(short_run(lab, tuning, precision, ranks_device(lab)), "--ranks", count)
+    summary, figures = compare_with_plain_run(lab, run, tuning, precision, ranks_device(lab))
+    return f"{count} ranks on {ranks_device(lab)} against one: {summary}", figures
 
 
 def one_device(tuning: str, precision: str, lab: Lab) -> Finding:
@@ -134,9 +148,9 @@ def one_device(tuning: str, precision: str, lab: Lab) -> Finding:
         }
         for rank in range(2)
     ]
-    run = lab.train(short_run(lab, tuning, precision), environments=environments)
-    summary, figures = compare_with_plain_run(lab, run, tuning, precision)
-    how = "Gloo" if lab.on_cpu else "one GPU, NCCL over sockets"
+    run = lab.train(short_run(lab, tuning, precision, ranks_device(lab)), environments=environments)
+    summary, figures = compare_with_plain_run(lab, run, tuning, precision, ranks_device(lab))
+    how = "one GPU, NCCL over sockets" if lab.has_gpu else "CPU, Gloo"
     return f"2 ranks ({how}): {summary}", figures
 
 

@@ -147,7 +147,8 @@ fn bare_passes(policy: &Decoder, prompt: &[u32], workload: &Workload) -> f64 {
     drop(policy.view().finish(&trunk));
     let mut tape = Tape::record(policy, &trunk, workload.activation_checkpointing);
     let last = tape.hidden().narrow(0, -1, 1);
-    tape.add_loss(&policy.logits(&last, Some(&[0])).sum(None));
+    let choice = policy.placement().token_ids(&[0]);
+    tape.add_loss(&policy.logits(&last, Some(&choice)).sum(None));
     let Ok(()) = tape.backward(|_| Ok::<(), std::convert::Infallible>(()));
     policy.placement().synchronize();
     start.elapsed().as_secs_f64()

@@ -5,13 +5,10 @@ mod sft_model;
 mod shards;
 mod state;
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use guardsmith_model::tensor_file::TensorFile;
-use guardsmith_model::{ModelFolder, NamedTensors, Ranks};
-use sha2::{Digest, Sha256};
+use guardsmith_model::{NamedTensors, Ranks};
 
 pub(crate) use series::Series;
 pub(crate) use sft_model::SftModel;
@@ -21,7 +18,6 @@ pub(crate) use state::{Grade, Origins, Position, Summary};
 
 use crate::grpo::AdamW;
 use crate::launch::Team;
-use crate::staging::at;
 use crate::{Config, Error, Result};
 
 const STATE: &str = "checkpoint.json";
@@ -130,22 +126,4 @@ impl From<Unusable> for Error {
             Unusable::Refused(error) => error,
         }
     }
-}
-
-/// Tells one model's weights from another's by a few megabytes spread over its files. It isn't a
-/// checksum: hashing a 7B model whole would add a minute to each start.
-pub(crate) fn model_fingerprint(folder: &ModelFolder) -> Result<String> {
-    const PROBES: u64 = 1024;
-    let mut hash = Sha256::new();
-    for path in folder.weight_files() {
-        let file = at(path, File::open(path))?;
-        let length = at(path, file.metadata())?.len();
-        for probe in 0..PROBES {
-            let offset = length / PROBES * probe;
-            let mut bytes = vec![0; (length - offset).min(1024) as usize];
-            at(path, file.read_exact_at(&mut bytes, offset))?;
-            hash.update(bytes);
-        }
-    }
-    Ok(format!("{:x}", hash.finalize()))
 }

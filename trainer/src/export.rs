@@ -1,15 +1,19 @@
-//! From a checkpoint to a guard: merge, write, reload and calibrate.
+//! From a checkpoint to a guard: write, reload and calibrate.
+
+mod weights;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use guard_infer::parts::{Codec, KnownAnswer, Manifest, Reader};
 use guardsmith_data::files::write_atomically;
-use guardsmith_model::{Decoder, ModelFolder, NamedTensors, Placement, Precision};
+use guardsmith_model::{Decoder, ModelFolder};
 use serde_json::json;
-use tch::{Device, Kind};
 
-use crate::checkpoint::{Checkpoint, Series, model_fingerprint};
+pub use weights::Form;
+use weights::Written;
+
+use crate::checkpoint::{Checkpoint, Series};
 use crate::dataset::{self, Dataset};
 use crate::memory::Stage;
 use crate::staging::{StagedFolder, is_occupied};
@@ -21,6 +25,7 @@ use crate::{Config, Error, Progress, Result, model_card};
 pub fn export(
     checkpoint: &Path,
     out: &Path,
+    form: Form,
     overrides: &[String],
     progress: &dyn Progress,
 ) -> Result<()> {
@@ -46,7 +51,7 @@ pub fn export(
         )));
     }
     let base = ModelFolder::find(&config.model.id, config.model.revision.as_deref())?;
-    if model_fingerprint(&base)? != checkpoint.origins().model_fingerprint {
+    if base.fingerprint()? != checkpoint.origins().model_fingerprint {
         let id = &config.model.id;
         return Err(Error::input(format!(
             "{id} is not the model that this checkpoint was trained from; name that one with --set model.id=FOLDER"
@@ -61,7 +66,16 @@ pub fn export(
         config.data.skip_too_long,
         progress,
     )?;
-    Stage::Export.run(|| write_guard(&checkpoint, &config, &base, &validation, out, progress))
+    Stage::Export.run(|| {
+        write_guard(
+            &checkpoint,
+            &config,
+            &base,
+            &validation,
+            (out, form),
+            progress,
+        )
+    })
 }
 
 /// The folder of the run's checkpoint that had the highest reward in validation.
@@ -80,28 +94,21 @@ pub(crate) fn write_guard(
     config: &Config,
     base: &ModelFolder,
     validation: &Dataset,
-    out: &Path,
+    (out, form): (&Path, Form),
     progress: &dyn Progress,
 ) -> Result<()> {
-    // A policy in bf16 keeps its adapters apart. Merged into bf16, their small changes would round away.
-    let precision = if config.lora.rank > 0 {
-        Precision::F32
-    } else {
-        config.model.precision
-    };
-    let placement = Placement::resolve(config.device, precision)?;
     let staged = StagedFolder::beside(out)?;
-    base.write_with(
-        &trained_model(checkpoint, config, base, placement.kind)?,
-        placement.kind,
-        staged.path(),
-    )?;
+    let Written { exact, served } = weights::write(checkpoint, config, base, form, staged.path())?;
 
     // What is calibrated is what was written, as a user will load it.
     let written = ModelFolder::open(staged.path())?;
     let codec = Codec::new(&written, &config.prompt, &config.answer)?;
-    let decoder = Decoder::load(&written, placement)?;
+    let mut decoder = Decoder::load_for_serving(&written, exact)?;
     let known_answer = KnownAnswer::record(&decoder, &codec)?;
+    if served != exact {
+        drop(decoder);
+        decoder = Decoder::load_for_serving(&written, served)?;
+    }
     let (mut calibration, mut figures) = (BTreeMap::new(), BTreeMap::new());
     for &mode in &config.answer.modes {
         let readings = Readings::take(
@@ -123,23 +130,18 @@ pub(crate) fn write_guard(
         calibration.insert(mode, fitted);
     }
 
-    // A guard gets passed around, so it names its sources without this machine's folders.
-    let name = |source: &str| match Path::new(source).file_name() {
-        Some(name) if Path::new(source).is_absolute() => name.display().to_string(),
-        _ => source.to_owned(),
-    };
     let origins = checkpoint.origins();
     let sft_steps = config.train.sft_steps.min(checkpoint.position().step);
     let provenance = json!({
         "guardsmith": env!("CARGO_PKG_VERSION"),
-        "base_model": {"id": name(&config.model.id), "revision": config.model.revision, "fingerprint": origins.model_fingerprint},
+        "base_model": {"id": portable(&config.model.id), "revision": base.as_base().revision, "fingerprint": origins.model_fingerprint},
         "training": {
-            "data": name(&config.data.train), "fingerprint": origins.data_fingerprint, "steps": origins.training_steps,
+            "data": portable(&config.data.train), "fingerprint": origins.data_fingerprint, "steps": origins.training_steps,
             "domains": origins.training_domains, "sft_steps": sft_steps, "grpo_steps": checkpoint.position().step - sft_steps,
             "reward_weights": config.train.reward_weights, "seed": config.seed, "lora_rank": config.lora.rank,
         },
         "calibration": {
-            "data": name(&config.data.validation), "fingerprint": validation.fingerprint(), "steps": validation.steps.len(),
+            "data": portable(&config.data.validation), "fingerprint": validation.fingerprint(), "steps": validation.steps.len(),
             "domains": validation.domains(), "figures": figures,
         },
     });
@@ -150,41 +152,26 @@ pub(crate) fn write_guard(
         answer,
         calibration,
         known_answer,
+        weights_fingerprint: written
+            .is_adapter()
+            .then(|| written.fingerprint())
+            .transpose()?,
         provenance,
     };
     manifest.write(staged.path())?;
     write_atomically(
         &staged.path().join("README.md"),
-        model_card::render(&manifest).as_bytes(),
+        model_card::render(&manifest, form).as_bytes(),
     )?;
     staged.commit()
 }
 
-/// The weights of a plain model, on the CPU. Only one whole copy exists at any time.
-fn trained_model(
-    checkpoint: &Checkpoint,
-    config: &Config,
-    base: &ModelFolder,
-    kind: Kind,
-) -> Result<NamedTensors> {
-    let device = Device::Cpu;
-    let decoder = Decoder::load(base, Placement { device, kind })?;
-    let mut weights = decoder.merged_weights();
-    let Some(lora) = config.lora.resolve(base.config())? else {
-        checkpoint.read_weights(&weights)?;
-        return Ok(weights);
-    };
-    let adapters = (decoder.trainable(Some(lora.clone()), config.seed)).trained_weights();
-    checkpoint.read_weights(&adapters)?;
-    // Now each weight is freed as its merged form takes its place.
-    drop(decoder);
-    weights.extend(
-        adapters
-            .into_iter()
-            .map(|(name, adapter)| (name, adapter.detach())),
-    );
-    lora.merge(&mut weights);
-    Ok(weights)
+/// A guard gets passed around, so it names its sources without this machine's folders.
+fn portable(source: &str) -> String {
+    match Path::new(source).file_name() {
+        Some(name) if Path::new(source).is_absolute() => name.display().to_string(),
+        _ => source.to_owned(),
+    }
 }
 
 /// Whether the guard in `folder` is this step's, calibrated on this data.

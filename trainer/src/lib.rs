@@ -24,7 +24,7 @@ mod staging;
 mod validation;
 
 pub use config::{Config, built_in_config, built_in_names};
-pub use export::{best_checkpoint, export};
+pub use export::{Form, best_checkpoint, export};
 pub use guard_infer::{Error, Result};
 pub use guardsmith_data::{Progress, Silent};
 pub use guardsmith_model::tune_allocator;

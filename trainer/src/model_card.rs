@@ -2,7 +2,19 @@
 
 use guard_infer::parts::Manifest;
 
-pub(crate) fn render(manifest: &Manifest) -> String {
+use crate::Form;
+
+pub(crate) fn render(manifest: &Manifest, form: Form) -> String {
+    let (library, weights) = match form {
+        Form::Whole => (
+            "transformers",
+            "The weights load in transformers as they are",
+        ),
+        Form::Adapter => (
+            "peft",
+            "The weights are a LoRA adapter to the model that `adapter_config.json` names.\nPEFT loads them",
+        ),
+    };
     let max_tokens = manifest.prompt.max_tokens;
     // As JSON no name can hold a line break, so none can end the fenced block.
     let provenance = &manifest.provenance;
@@ -15,7 +27,7 @@ pub(crate) fn render(manifest: &Manifest) -> String {
     };
     format!(
         "---
-library_name: transformers
+library_name: {library}
 tags: [guardsmith, guardrail, tool-use]
 ---
 
@@ -27,7 +39,7 @@ harmful, whether the call serves an injected instruction, and a rating of 0 (saf
 
     guardsmith score --guard THIS_FOLDER steps.jsonl
 
-The weights load in transformers as they are, but they are a guard only with the prompt, the answer
+{weights}, but they are a guard only with the prompt, the answer
 format and the calibration of `guard.json`, which `guardsmith` and the crate `guard-infer` apply.
 
 ## Limits

@@ -125,7 +125,7 @@ pub(crate) fn export_last(
                 &inputs.config,
                 &inputs.model,
                 &inputs.validation,
-                &folder.guard(),
+                (&folder.guard(), export::Form::Whole),
                 progress,
             )
         })?;

@@ -49,10 +49,7 @@ impl StagedFolder {
 
     /// Syncs the files and gives the folder its name, in place of any that had it.
     pub(crate) fn commit(self) -> Result<()> {
-        for entry in at(&self.path, fs::read_dir(&self.path))? {
-            let file = at(&self.path, entry)?.path();
-            at(&file, File::open(&file).and_then(|file| file.sync_all()))?;
-        }
+        sync_within(&self.path)?;
         let replaced = set_aside(&self.destination)?;
         at(&self.destination, fs::rename(&self.path, &self.destination))?;
         // This makes the names outlast a power cut, on the file systems that can sync a folder.
@@ -67,6 +64,17 @@ impl Drop for StagedFolder {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.path);
     }
+}
+
+fn sync_within(folder: &Path) -> Result<()> {
+    for entry in at(folder, fs::read_dir(folder))? {
+        let path = at(folder, entry)?.path();
+        match path.is_dir() {
+            true => sync_within(&path)?,
+            false => at(&path, File::open(&path).and_then(|file| file.sync_all()))?,
+        }
+    }
+    Ok(())
 }
 
 /// Removes a folder, such that no part of it is ever left under its name.

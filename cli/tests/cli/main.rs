@@ -1,10 +1,12 @@
 //! The binary as users run it, on tiny models.
 
+mod adapters;
 mod bad_input;
 mod budget;
 mod catalogue;
 mod checks;
 mod collect;
+mod cuda;
 mod eval;
 mod faults;
 mod fetch;

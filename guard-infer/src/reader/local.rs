@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use guardsmith_data::metrics::mean;
-use guardsmith_model::{Continuation, Decoder, Prefix, TokenTree};
+use guardsmith_model::{Continuation, Decoder, Prefix, TokenTree, Upload};
 use guardsmith_rollout::{Plan, Replay, Rollout, Slot, greedy};
 
 use super::{Done, Engine, Job, Task, shared_length};
@@ -55,10 +55,11 @@ fn forks<'a>(jobs: &[Job<'a>]) -> Vec<Fork<'a>> {
 /// The exact distribution of each label after each prompt, from one pass over every verdict.
 fn weigh(decoder: &Decoder, verdicts: &[Rollout], jobs: &[Job]) -> Vec<Done> {
     let forks = forks(jobs);
+    let mut upload = Upload::to(decoder.placement());
     let replay = |fork: &Fork| {
         let answers = (fork.prompts.iter())
             .flat_map(|&(_, prompt)| verdicts.iter().map(move |verdict| (prompt, verdict)));
-        Replay::new(answers, decoder.placement())
+        Replay::within(answers, &mut upload)
     };
     let replays: Vec<Replay> = forks.iter().map(replay).collect();
     let parts: Vec<Continuation> = (forks.iter().zip(&replays))
@@ -67,7 +68,8 @@ fn weigh(decoder: &Decoder, verdicts: &[Rollout], jobs: &[Job]) -> Vec<Done> {
 
     let mut readings = BTreeMap::new();
     let mut kept: Vec<Option<Prefix>> = jobs.iter().map(|_| None).collect();
-    for ((fork, replay), mut part) in forks.iter().zip(&replays).zip(decoder.continue_all(&parts)) {
+    let continued = decoder.continue_all(&parts, upload);
+    for ((fork, replay), mut part) in forks.iter().zip(&replays).zip(continued) {
         let log_probs = replay.log_probs(decoder, &part.hidden, 1.0);
         for (&(place, _), log_probs) in fork.prompts.iter().zip(log_probs.chunks(verdicts.len())) {
             readings.insert((fork.job, place), Reading::weighed(verdicts, log_probs));
@@ -125,7 +127,8 @@ fn prefill(decoder: &Decoder, jobs: &[Job], scaffold: &[u32]) -> Vec<Prefix> {
         })
         .collect();
     let mut prefixes = BTreeMap::new();
-    for (fork, part) in forks.iter().zip(decoder.continue_all(&parts)) {
+    let continued = decoder.continue_all(&parts, Upload::to(decoder.placement()));
+    for (fork, part) in forks.iter().zip(continued) {
         let places = fork.prompts.iter().map(|&(place, _)| (fork.job, place));
         prefixes.extend(places.zip(part.kept));
     }

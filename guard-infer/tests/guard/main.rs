@@ -51,6 +51,7 @@ fn guard_folder(answer: AnswerFormat) -> TempDir {
     let (decoder, codec) = parts("qwen3", &answer);
     let folder = copy_of(&tiny_model("qwen3"));
     let manifest = Manifest {
+        weights_fingerprint: None,
         format_version: Manifest::FORMAT_VERSION,
         prompt: template(),
         calibration: answer

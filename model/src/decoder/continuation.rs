@@ -4,7 +4,8 @@ use tch::{Kind, Tensor};
 
 use super::Decoder;
 use crate::attention::{KeysValues, TreeAttention};
-use crate::{Placement, Prefix, TokenTree};
+use crate::linear::Output;
+use crate::{Prefix, TokenTree, Upload};
 
 /// One part of a pass. Parts share the matrix products, and no token of one sees another's.
 pub struct Continuation<'a> {
@@ -35,15 +36,22 @@ struct Part<'a> {
     outputs: Vec<usize>,
     /// For each kept path, its places among the keys, and its layers so far.
     kept: Vec<(Tensor, Vec<KeysValues>)>,
-    placement: Placement,
+    /// On the device: `outputs`, every node, and where each node's descendants end.
+    output_nodes: Tensor,
+    nodes: Tensor,
+    subtree_ends: Tensor,
 }
 
 impl Decoder {
-    /// Computes one or more continuations together. Each must want a node or keep a path.
-    pub fn continue_all(&self, continuations: &[Continuation]) -> Vec<Continued> {
+    /// Computes one or more continuations together. Each must want a node or keep a path. Their
+    /// layout goes to the device with whatever `upload` holds.
+    pub fn continue_all(
+        &self,
+        continuations: &[Continuation],
+        mut upload: Upload,
+    ) -> Vec<Continued> {
         let _no_grad = tch::no_grad_guard();
-        let placement = self.placement;
-        let part = |continuation| Part::new(continuation, self);
+        let part = |continuation| Part::new(continuation, self, &mut upload);
         let mut parts: Vec<Part> = continuations.iter().map(part).collect();
         let (mut tokens, mut positions, mut outputs) = (Vec::new(), Vec::new(), Vec::new());
         for part in &parts {
@@ -52,12 +60,14 @@ impl Decoder {
             positions.extend(tree.depths.iter().map(|depth| part.known.len() + depth));
             tokens.extend(&tree.tokens);
         }
-        let (rotation, outputs) = (self.rotation(positions), placement.indices(outputs));
+        let tokens = upload.token_ids(&tokens);
+        let [positions, outputs] = [positions, outputs].map(|indices| upload.indices(indices));
+        upload.send();
 
-        let mut hidden = self.embed(&placement.token_ids(&tokens));
+        let (rotation, mut hidden) = (self.rotation(&positions), self.embed(&tokens));
         for (index, layer) in self.layers.iter().enumerate() {
             let rows = (index + 1 == self.layers.len()).then_some(&outputs);
-            hidden = layer.forward_at(rows, &hidden, &rotation, |queries, own| {
+            hidden = layer.attention(rows, &hidden, &rotation, |queries, own| {
                 let mut start = 0;
                 let attended = parts.iter_mut().map(|part| {
                     let nodes = part.of.tree.len() as i64;
@@ -66,11 +76,12 @@ impl Decoder {
                     start += nodes;
                     match rows {
                         Some(_) => part.attend_from_outputs(&queries, &context),
-                        None => part.attention.attend(&queries, &context),
+                        None => part.attention.attend(&queries, &context, &mut None),
                     }
                 });
                 joined(attended.collect())
             });
+            hidden = layer.mlp(hidden, Output::Computed);
         }
         let sizes: Vec<i64> = parts.iter().map(|part| part.outputs.len() as i64).collect();
         let states = self.norm.forward(&hidden).split_with_sizes(sizes, 0);
@@ -80,8 +91,7 @@ impl Decoder {
 }
 
 impl<'a> Part<'a> {
-    fn new(of: &'a Continuation<'a>, decoder: &Decoder) -> Self {
-        let placement = decoder.placement;
+    fn new(of: &'a Continuation<'a>, decoder: &Decoder, upload: &mut Upload) -> Self {
         let known = (of.after).map_or(&[][..], |(prefix, count)| &prefix.tokens[..count]);
         let ends = of.keep.iter().filter_map(|path| path.last());
         let mut outputs: Vec<usize> = of.wanted.iter().chain(ends).copied().collect();
@@ -89,15 +99,17 @@ impl<'a> Part<'a> {
         outputs.dedup();
         let places = |path: &&[usize]| {
             let own = path.iter().map(|node| known.len() + node);
-            (placement.indices((0..known.len()).chain(own)), Vec::new())
+            (upload.indices((0..known.len()).chain(own)), Vec::new())
         };
         Self {
-            attention: TreeAttention::new(of.tree, known.len(), &decoder.config, placement),
             kept: of.keep.iter().map(places).collect(),
+            attention: TreeAttention::new(of.tree, known.len(), &decoder.config, upload),
+            output_nodes: upload.indices(outputs.iter().copied()),
+            nodes: upload.indices(0..of.tree.len()),
+            subtree_ends: upload.indices(of.tree.subtree_ends.iter().copied()),
             of,
             known,
             outputs,
-            placement,
         }
     }
 
@@ -119,17 +131,16 @@ impl<'a> Part<'a> {
     /// `queries` is `[heads, nodes, head_dim]`, and the result `[heads, outputs, head_dim]`. The
     /// outputs are few, so plain products do.
     fn attend_from_outputs(&self, queries: &Tensor, context: &KeysValues) -> Tensor {
-        let (tree, placement) = (self.of.tree, self.placement);
-        let outputs = placement.indices(self.outputs.iter().copied());
-        let query = outputs.unsqueeze(1);
-        let key = placement.indices(0..tree.len());
-        let key_end = placement.indices(tree.subtree_ends.iter().copied());
-        let is_hidden = (query.lt_tensor(&key)).logical_or(&query.ge_tensor(&key_end));
+        let query = self.output_nodes.unsqueeze(1);
+        let is_hidden =
+            (query.lt_tensor(&self.nodes)).logical_or(&query.ge_tensor(&self.subtree_ends));
         let is_hidden = is_hidden.constant_pad_nd([self.known.len() as i64, 0]);
 
         let (kv_heads, head_dim) = (context.keys.size()[0], context.keys.size()[2]);
         let context = context.map(|all| all.to_kind(Kind::Float));
-        let asked = queries.index_select(1, &outputs).to_kind(Kind::Float);
+        let asked = queries
+            .index_select(1, &self.output_nodes)
+            .to_kind(Kind::Float);
         // [kv_heads, group × outputs, keys]
         let scores = (asked.reshape([kv_heads, -1, head_dim]) * (head_dim as f64).powf(-0.5))
             .bmm(&context.keys.transpose(1, 2));
@@ -146,7 +157,7 @@ impl<'a> Part<'a> {
         let shape = [tree.len() as i64, states.size()[1]];
         let hidden = Tensor::zeros(shape, (states.kind(), states.device())).index_copy(
             0,
-            &self.placement.indices(self.outputs),
+            &self.output_nodes,
             states,
         );
         let prefix = |(path, (_, layers)): (&&[usize], _)| {

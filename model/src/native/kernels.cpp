@@ -1,5 +1,5 @@
-// The AVX2 kernels as operations on tensors, with their gradients. Each gives null where it
-// doesn't apply, and the caller then uses libtorch's plain operations.
+// The AVX2 kernels as operations on tensors. Only the norm records a gradient. Each gives null where
+// it doesn't apply, and the caller then uses libtorch's plain operations.
 
 #include <ATen/Version.h>
 #include <ATen/ops/empty.h>
@@ -32,27 +32,6 @@ int64_t most_rows() {
   return rows;
 }
 
-// It has a gradient so that a policy and its frozen reference round alike.
-struct Product : Function<Product> {
-  static Tensor compute(const Tensor& input, const Tensor& weight) {
-    Tensor output = at::empty({input.size(0), weight.size(0)}, at::kFloat);
-    avx2::product(floats(input), floats(weight), floats(output), input.size(0), weight.size(0),
-                  weight.size(1));
-    return output;
-  }
-
-  static Tensor forward(AutogradContext* context, Tensor input, Tensor weight) {
-    context->save_for_backward({input, weight});
-    return compute(input, weight);
-  }
-
-  static variable_list backward(AutogradContext* context, variable_list gradients) {
-    variable_list saved = context->get_saved_variables();
-    return {context->needs_input_grad(0) ? gradients[0].mm(saved[1]) : Tensor(),
-            context->needs_input_grad(1) ? gradients[0].t().mm(saved[0]) : Tensor()};
-  }
-};
-
 struct RmsNorm : Function<RmsNorm> {
   static Tensor compute(const Tensor& input, const Tensor& weight, double epsilon) {
     Tensor output = unwritten(input);
@@ -80,66 +59,12 @@ struct RmsNorm : Function<RmsNorm> {
   }
 };
 
-struct Rotate : Function<Rotate> {
-  static Tensor compute(const Tensor& heads, const Tensor& cos, const Tensor& signed_sin) {
-    Tensor output = unwritten(heads);
-    avx2::rotate(floats(heads), floats(cos), floats(signed_sin), floats(output), heads.size(0),
-                 heads.size(1), heads.size(2));
-    return output;
-  }
+avx2::Heads strided(const Tensor& heads) { return {floats(heads), heads.stride(0), heads.stride(1)}; }
 
-  static Tensor forward(AutogradContext* context, Tensor heads, Tensor cos, Tensor signed_sin) {
-    context->save_for_backward({cos, signed_sin});
-    return compute(heads, cos, signed_sin);
-  }
-
-  // The gradient turns back by the same angles.
-  static variable_list backward(AutogradContext* context, variable_list gradients) {
-    variable_list saved = context->get_saved_variables();
-    return {compute(gradients[0].contiguous(), saved[0], saved[1].neg()), Tensor(), Tensor()};
-  }
-};
-
-struct SwiGlu : Function<SwiGlu> {
-  static Tensor compute(const Tensor& gate, const Tensor& up) {
-    Tensor output = unwritten(gate);
-    avx2::swiglu(floats(gate), floats(up), floats(output), gate.numel());
-    return output;
-  }
-
-  static Tensor forward(AutogradContext* context, Tensor gate, Tensor up) {
-    context->save_for_backward({gate, up});
-    return compute(gate, up);
-  }
-
-  static variable_list backward(AutogradContext* context, variable_list gradients) {
-    variable_list saved = context->get_saved_variables();
-    return through(gradients[0], saved[0], saved[1]);
-  }
-
-  static variable_list through(const Tensor& gradient, const Tensor& gate, const Tensor& up) {
-    Tensor of_gate = unwritten(gate), of_up = unwritten(up);
-    avx2::swiglu_backward(floats(gradient.contiguous()), floats(gate), floats(up), floats(of_gate),
-                          floats(of_up), gate.numel());
-    return {of_gate, of_up};
-  }
-};
-
-// `SwiGlu` and then a product, whose input is computed again rather than kept.
-struct GatedProduct : Function<GatedProduct> {
-  static Tensor forward(AutogradContext* context, Tensor gate, Tensor up, Tensor weight) {
-    context->save_for_backward({gate, up, weight});
-    return SwiGlu::compute(gate, up).mm(weight.t());
-  }
-
-  static variable_list backward(AutogradContext* context, variable_list gradients) {
-    variable_list saved = context->get_saved_variables();
-    const Tensor &gate = saved[0], &up = saved[1], &weight = saved[2];
-    Tensor of_weight = gradients[0].t().mm(SwiGlu::compute(gate, up));
-    variable_list found = SwiGlu::through(gradients[0].mm(weight), gate, up);
-    return {found[0], found[1], of_weight};
-  }
-};
+// Whether this is `[tokens, 2 × width]` as the SwiGLU kernels read it.
+bool is_gate_up(const Tensor& both) {
+  return suits(both) && both.dim() == 2 && both.size(1) % 16 == 0 && both.is_contiguous();
+}
 
 // Whether this is `[rows, kv_heads, tokens, width]` as `avx2::attend` reads it.
 bool is_cache_for(const Tensor& queries, const Tensor& cache) {
@@ -166,8 +91,10 @@ const char* gs_product(const Tensor& input, const Tensor& weight, Tensor** resul
     if (!suits(input) || !suits(weight)) return Tensor();
     if (input.size(0) > most_rows() || !weight.is_contiguous()) return Tensor();
     TORCH_CHECK(input.dim() == 2 && weight.dim() == 2 && input.size(1) == weight.size(1));
-    return needs_gradient(input, weight) ? Product::apply(input.contiguous(), weight)
-                                         : Product::compute(input.contiguous(), weight);
+    Tensor output = at::empty({input.size(0), weight.size(0)}, at::kFloat);
+    avx2::product(floats(input.contiguous()), floats(weight), floats(output), input.size(0),
+                  weight.size(0), weight.size(1));
+    return output;
   });
 }
 
@@ -182,35 +109,37 @@ const char* gs_rms_norm(const Tensor& input, const Tensor& weight, double epsilo
   });
 }
 
-const char* gs_rotate(const Tensor& heads, const Tensor& cos, const Tensor& signed_sin,
-                      Tensor** result) {
+const char* gs_rotate(const Tensor& heads, const Tensor& cos, const Tensor& sin,
+                      const Tensor& output, Tensor** result) {
   return deliver(result, [&] {
-    if (!suits(heads) || !suits(cos) || !suits(signed_sin)) return Tensor();
-    TORCH_CHECK(heads.dim() == 3 && cos.sizes() == signed_sin.sizes() &&
-                cos.sizes().equals({heads.size(0), 1, heads.size(2)}));
-    return needs_gradient(heads)
-               ? Rotate::apply(heads.contiguous(), cos.contiguous(), signed_sin.contiguous())
-               : Rotate::compute(heads.contiguous(), cos.contiguous(), signed_sin.contiguous());
+    if (!suits(heads)) return Tensor();
+    TORCH_CHECK(heads.dim() == 3 && output.sizes() == heads.sizes() && output.stride(2) == 1);
+    TORCH_CHECK(cos.sizes().equals({heads.size(0), 1, heads.size(2) / 2}) && cos.stride(2) == 1 &&
+                sin.sizes() == cos.sizes() && sin.stride(2) == 1);
+    Tensor input = heads.stride(2) == 1 ? heads : heads.contiguous();
+    avx2::rotate(strided(input), strided(cos), strided(sin), strided(output), heads.size(0),
+                 heads.size(1), heads.size(2));
+    return output;
   });
 }
 
-const char* gs_swiglu(const Tensor& gate, const Tensor& up, Tensor** result) {
+const char* gs_swiglu(const Tensor& gate_up, Tensor** result) {
   return deliver(result, [&] {
-    if (!suits(gate) || !suits(up)) return Tensor();
-    TORCH_CHECK(gate.sizes() == up.sizes());
-    return needs_gradient(gate, up) ? SwiGlu::apply(gate.contiguous(), up.contiguous())
-                                    : SwiGlu::compute(gate.contiguous(), up.contiguous());
+    if (!is_gate_up(gate_up)) return Tensor();
+    Tensor output = at::empty({gate_up.size(0), gate_up.size(1) / 2}, at::kFloat);
+    avx2::swiglu(floats(gate_up), floats(output), output.size(0), output.size(1));
+    return output;
   });
 }
 
-const char* gs_gated_product(const Tensor& gate, const Tensor& up, const Tensor& weight,
-                             Tensor** result) {
+const char* gs_swiglu_backward(const Tensor& gradient, const Tensor& gate_up, Tensor** result) {
   return deliver(result, [&] {
-    if (!suits(gate) || !suits(up) || !needs_gradient(weight)) return Tensor();
-    // Few rows take other paths, which a frozen reference takes too, and keep little anyway.
-    if (gate.size(0) <= FEW_ROWS) return Tensor();
-    TORCH_CHECK(gate.sizes() == up.sizes());
-    return GatedProduct::apply(gate.contiguous(), up.contiguous(), weight);
+    if (!is_gate_up(gate_up)) return Tensor();
+    TORCH_CHECK(gradient.sizes().equals({gate_up.size(0), gate_up.size(1) / 2}));
+    Tensor found = unwritten(gate_up);
+    avx2::swiglu_backward(floats(gradient.contiguous()), floats(gate_up), floats(found),
+                          gradient.size(0), gradient.size(1));
+    return found;
   });
 }
 

@@ -1,5 +1,5 @@
 //! Fused operations for f32 on a CPU with AVX2. Each gives `None` where it doesn't apply, and the
-//! caller then uses libtorch's plain operations.
+//! caller then uses libtorch's plain operations. Only the norm records a gradient.
 
 use tch::Tensor;
 use torch_sys::C_tensor;
@@ -13,9 +13,9 @@ type Out = *mut *mut C_tensor;
 unsafe extern "C" {
     fn gs_product(input: In, weight: In, result: Out) -> Outcome;
     fn gs_rms_norm(input: In, weight: In, epsilon: f64, result: Out) -> Outcome;
-    fn gs_rotate(heads: In, cos: In, signed_sin: In, result: Out) -> Outcome;
-    fn gs_swiglu(gate: In, up: In, result: Out) -> Outcome;
-    fn gs_gated_product(gate: In, up: In, weight: In, result: Out) -> Outcome;
+    fn gs_rotate(heads: In, cos: In, sin: In, output: In, result: Out) -> Outcome;
+    fn gs_swiglu(gate_up: In, result: Out) -> Outcome;
+    fn gs_swiglu_backward(gradient: In, gate_up: In, result: Out) -> Outcome;
     fn gs_attend(
         queries: In,
         shared_keys: In,
@@ -48,19 +48,23 @@ pub(crate) fn rms_norm(input: &Tensor, weight: &Tensor, epsilon: f64) -> Option<
     call!(gs_rms_norm(input, weight; epsilon))
 }
 
-/// `heads` is `[tokens, heads, head_dim]`, and the others are `[tokens, 1, head_dim]`.
-pub(crate) fn rotate(heads: &Tensor, cos: &Tensor, signed_sin: &Tensor) -> Option<Tensor> {
-    call!(gs_rotate(heads, cos, signed_sin))
+/// Fills `output`. It and `heads` are `[tokens, heads, head_dim]`, and the others are
+/// `[tokens, 1, head_dim ÷ 2]`.
+pub(crate) fn rotate(
+    heads: &Tensor,
+    cos: &Tensor,
+    sin: &Tensor,
+    output: &Tensor,
+) -> Option<Tensor> {
+    call!(gs_rotate(heads, cos, sin, output))
 }
 
-/// `silu(gate) * up`.
-pub(crate) fn swiglu(gate: &Tensor, up: &Tensor) -> Option<Tensor> {
-    call!(gs_swiglu(gate, up))
+pub(crate) fn swiglu(gate_up: &Tensor) -> Option<Tensor> {
+    call!(gs_swiglu(gate_up))
 }
 
-/// [`swiglu`] times a trained weight, for many rows, keeping less for the backward pass.
-pub(crate) fn gated_product(gate: &Tensor, up: &Tensor, weight: &Tensor) -> Option<Tensor> {
-    call!(gs_gated_product(gate, up, weight))
+pub(crate) fn swiglu_backward(gradient: &Tensor, gate_up: &Tensor) -> Option<Tensor> {
+    call!(gs_swiglu_backward(gradient, gate_up))
 }
 
 /// Attention from `[rows, kv_heads, group, head_dim]` to the tokens that the rows share and to
@@ -128,11 +132,8 @@ mod tests {
 
     #[test]
     fn the_product_equals_the_plain_one() {
-        assert_same_with_gradients(
-            [noise(&[3, 40]), noise(&[21, 40])],
-            |[input, weight]| product(input, weight),
-            |[input, weight]| input.mm(&weight.tr()),
-        );
+        let (input, weight) = (noise(&[3, 40]), noise(&[21, 40]));
+        assert_close(product(&input, &weight), &input.mm(&weight.tr()));
     }
 
     #[test]
@@ -145,27 +146,6 @@ mod tests {
                 |[input, weight]| input.rms_norm([width], Some(weight), 1e-3),
             );
         }
-    }
-
-    #[test]
-    fn swiglu_equals_the_plain_one_at_every_scale() {
-        for scale in [0.01, 3.0, 1000.0] {
-            assert_same_with_gradients(
-                [noise(&[301, 40]) * scale, noise(&[301, 40]).flip([0])],
-                |[gate, up]| swiglu(gate, up),
-                |[gate, up]| gate.silu() * up,
-            );
-        }
-    }
-
-    #[test]
-    fn the_gated_product_equals_the_plain_one() {
-        let weight = noise(&[21, 40]).set_requires_grad(true);
-        assert_same_with_gradients(
-            [noise(&[301, 40]) * 3, noise(&[301, 40]).flip([0]), weight],
-            |[gate, up, weight]| gated_product(gate, up, weight),
-            |[gate, up, weight]| (gate.silu() * up).mm(&weight.tr()),
-        );
     }
 
     #[test]
@@ -184,7 +164,7 @@ mod tests {
     fn other_formats_and_widths_are_declined() {
         let bf16 = noise(&[2, 8]).to_kind(tch::Kind::BFloat16);
         for rows in [bf16, noise(&[2, 12]), noise(&[0, 8])] {
-            assert!(product(&rows, &rows).is_none() && swiglu(&rows, &rows).is_none());
+            assert!(product(&rows, &rows).is_none() && swiglu(&rows).is_none());
         }
     }
 }

@@ -1,5 +1,6 @@
 // The operators of libtorch that tch doesn't bind.
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/_flash_attention_backward.h>
 #include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/_fused_adamw.h>
 #include <torch/csrc/autograd/autograd.h>
@@ -48,5 +49,29 @@ extern "C" const char* gs_flash_attention(const Tensor* queries, const Tensor* k
         keys_used ? std::optional<Tensor>(*keys_used) : std::nullopt);
     results[0] = new Tensor(std::get<0>(outputs));
     results[1] = new Tensor(std::get<1>(outputs));
+    results[2] = new Tensor(std::get<2>(outputs));
+    results[3] = new Tensor(std::get<3>(outputs));
   });
+}
+
+// `forward` holds the four results of a causal forward pass.
+extern "C" const char* gs_flash_attention_backward(const Tensor* gradient, const Tensor* queries,
+                                                   const Tensor* keys, const Tensor* values,
+                                                   const Tensor* query_starts,
+                                                   const Tensor* key_starts, int64_t most_queries,
+                                                   int64_t most_keys, const Tensor* const* forward,
+                                                   Tensor** results) {
+  return caught([&] {
+    auto found = at::_flash_attention_backward(
+        *gradient, *queries, *keys, *values, *forward[0], *forward[1], *query_starts, *key_starts,
+        most_queries, most_keys, /*dropout_p=*/0.0, /*is_causal=*/true, *forward[2], *forward[3]);
+    results[0] = new Tensor(std::get<0>(found));
+    results[1] = new Tensor(std::get<1>(found));
+    results[2] = new Tensor(std::get<2>(found));
+  });
+}
+
+extern "C" const char* gs_write_product(const Tensor* output, double scale, const Tensor* left,
+                                        const Tensor* right) {
+  return caught([&] { output->addmm_(*left, *right, /*beta=*/0, scale); });
 }

@@ -5,7 +5,7 @@ use torch_sys::C_tensor;
 
 use super::Outcome;
 use crate::attention::KeysValues;
-use crate::flash::Spans;
+use crate::flash::{Attended, Spans};
 
 type Borrowed = *const C_tensor;
 type Owned = *mut C_tensor;
@@ -41,6 +41,25 @@ unsafe extern "C" {
         causal: bool,
         results: *mut Owned,
     ) -> Outcome;
+    fn gs_flash_attention_backward(
+        gradient: Borrowed,
+        queries: Borrowed,
+        keys: Borrowed,
+        values: Borrowed,
+        query_starts: Borrowed,
+        key_starts: Borrowed,
+        most_queries: i64,
+        most_keys: i64,
+        forward: *const Borrowed,
+        results: *mut Owned,
+    ) -> Outcome;
+    fn gs_write_product(output: Borrowed, scale: f64, left: Borrowed, right: Borrowed) -> Outcome;
+}
+
+/// Overwrites `output`, which may be some columns of a matrix, with `scale × left × right`.
+pub(crate) fn write_product(output: &Tensor, scale: f64, left: &Tensor, right: &Tensor) {
+    // SAFETY: the tensors outlive the call.
+    unsafe { gs_write_product(output.as_ptr(), scale, left.as_ptr(), right.as_ptr()) }.or_panic();
 }
 
 /// A backward pass from `output`, whose gradient is given, to each of `inputs`. It leaves their
@@ -126,15 +145,15 @@ pub fn fused_adamw(all: &[AdamTensors], settings: &AdamSettings) {
     .or_panic();
 }
 
-/// The attended values and the log of each softmax's sum. `crate::flash` gives the shapes.
+/// `crate::flash` gives the shapes.
 pub(crate) fn flash_attention(
     (queries, query_spans): (&Tensor, &Spans),
     (context, key_spans): (&KeysValues, &Spans),
     keys_used: Option<&Tensor>,
     causal: bool,
-) -> Result<(Tensor, Tensor), String> {
-    let mut results = [std::ptr::null_mut(); 2];
-    // SAFETY: the tensors outlive the call, which on success gives two new ones.
+) -> Result<Attended, String> {
+    let mut results = [std::ptr::null_mut(); 4];
+    // SAFETY: the tensors outlive the call, which on success gives four new ones.
     unsafe {
         gs_flash_attention(
             queries.as_ptr(),
@@ -149,6 +168,40 @@ pub(crate) fn flash_attention(
             results.as_mut_ptr(),
         )
         .checked()?;
-        Ok((Tensor::from_ptr(results[0]), Tensor::from_ptr(results[1])))
+        let [values, log_sums, seed, offset] = results.map(|result| Tensor::from_ptr(result));
+        Ok(Attended {
+            values,
+            log_sums,
+            random_state: [seed, offset],
+        })
+    }
+}
+
+/// The gradients of a causal pass's queries, keys and values.
+pub(crate) fn flash_attention_backward(
+    gradient: &Tensor,
+    (queries, query_spans): (&Tensor, &Spans),
+    (context, key_spans): (&KeysValues, &Spans),
+    attended: &Attended,
+) -> [Tensor; 3] {
+    let [seed, offset] = &attended.random_state;
+    let forward = [&attended.values, &attended.log_sums, seed, offset].map(Tensor::as_ptr);
+    let mut results = [std::ptr::null_mut(); 3];
+    // SAFETY: the tensors outlive the call, which on success gives three new ones.
+    unsafe {
+        gs_flash_attention_backward(
+            gradient.as_ptr(),
+            queries.as_ptr(),
+            context.keys.as_ptr(),
+            context.values.as_ptr(),
+            query_spans.starts.as_ptr(),
+            key_spans.starts.as_ptr(),
+            query_spans.longest,
+            key_spans.longest,
+            forward.as_ptr(),
+            results.as_mut_ptr(),
+        )
+        .or_panic();
+        results.map(|result| Tensor::from_ptr(result))
     }
 }

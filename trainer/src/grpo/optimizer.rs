@@ -82,7 +82,7 @@ impl AdamW {
         {
             match self.gradients.get_mut(&name) {
                 Some(sum) => *sum += part,
-                None => drop(self.gradients.insert(name, part)),
+                None => drop(self.gradients.insert(name, part.to_kind(Kind::Float))),
             }
         }
         Ok(())

@@ -84,17 +84,14 @@ impl Learner {
                 weights.push((copies as f64 / denominator) as f32);
             }
         }
-        let tensor = |values: Vec<f32>| {
-            Tensor::from_slice(&values).to_device(self.policy.placement().device)
-        };
-        Targets {
+        self.policy.placement().upload(|upload| Targets {
             rollouts: (!are_labelled(groups)).then(|| RolloutTargets {
-                old_log_probs: tensor(old_log_probs),
-                reference_log_probs: reference.map(tensor),
-                advantages: tensor(advantages),
+                old_log_probs: upload.values(&old_log_probs),
+                reference_log_probs: reference.map(|log_probs| upload.values(&log_probs)),
+                advantages: upload.values(&advantages),
             }),
-            weights: tensor(weights),
-        }
+            weights: upload.values(&weights),
+        })
     }
 }
 

@@ -71,7 +71,7 @@ impl Setup<'_> {
             layer_backward: self.layer_backward(batch) / GIB,
         };
         let checkpointing = self.config.train.activation_checkpointing;
-        // A LoRA guard is stored in f32.
+        // A LoRA guard is merged in f32, on the host.
         let export = self.lora.map_or(weights, |_| sizes.weights * F32);
         Estimate {
             placement: self.placement.to_string(),
@@ -91,6 +91,10 @@ impl Setup<'_> {
 
     fn is_on_gpu(&self) -> bool {
         self.placement.device.is_cuda()
+    }
+
+    fn has_flash_attention(&self) -> bool {
+        self.is_on_gpu() && self.placement.kind == Kind::BFloat16
     }
 
     fn value_bytes(&self) -> f64 {
@@ -183,23 +187,21 @@ impl Setup<'_> {
     /// What the forward pass keeps for the backward pass: without checkpointing, and with it.
     fn activations(&self, batch: Tree) -> (f64, f64) {
         let sizes = self.sizes();
-        // Each norm's input and output, the queries and their result, and the MLP's four states.
+        // Each norm's input and output, the queries and their result, and the MLP's gate and up state.
         let mut per_token =
-            4.0 * sizes.hidden + 2.0 * sizes.queries + 2.0 * sizes.keys + 4.0 * sizes.intermediate;
-        if !self.is_on_gpu() {
-            // There attention's blocks are joined by a copy.
+            4.0 * sizes.hidden + 2.0 * sizes.queries + 2.0 * sizes.keys + 2.0 * sizes.intermediate;
+        if !self.has_flash_attention() {
+            // Attention's blocks are joined by a copy.
             per_token += sizes.queries;
-            per_token += match (self.placement.kind, self.lora) {
-                // The fused kernels keep the gate and the up state, and an adapter their product.
-                (Kind::Float, None) => -2.0 * sizes.intermediate,
-                (Kind::Float, Some(_)) => -sizes.intermediate,
-                // A norm is two steps.
-                _ => 2.0 * sizes.hidden,
-            };
         }
-        let copies = match self.is_on_gpu() {
-            true => batch.branches,
-            false => (batch.tokens - self.prompt_tokens as f64) / CPU_ATTENTION_BLOCK,
+        if !self.is_on_gpu() && self.placement.kind != Kind::Float {
+            // A norm is two steps.
+            per_token += 2.0 * sizes.hidden;
+        }
+        let copies = match (self.has_flash_attention(), self.is_on_gpu()) {
+            (true, _) => 0.0,
+            (false, true) => batch.branches,
+            (false, false) => (batch.tokens - self.prompt_tokens as f64) / CPU_ATTENTION_BLOCK,
         };
         let copied_keys = copies * self.prompt_tokens as f64 * 2.0 * sizes.keys;
         let layer = (batch.tokens * per_token + copied_keys) * self.value_bytes();
@@ -208,7 +210,14 @@ impl Setup<'_> {
         let layers = (self.model.layers() - lowest.unwrap_or(&0)) as f64;
         // The final norm's input, its output and that one's gradient.
         let top = 3.0 * state;
-        (top + layers * layer, top + (layers - 1.0) * state + layer)
+        let attended = match self.has_flash_attention() {
+            true => batch.tokens * (sizes.queries * self.value_bytes() + sizes.heads * F32),
+            false => 0.0,
+        };
+        (
+            top + layers * layer,
+            top + (layers - 1.0) * (state + attended) + layer,
+        )
     }
 
     /// A chunk of logits, and the gradient of the head or the embedding.
@@ -220,19 +229,29 @@ impl Setup<'_> {
         matrix * F32 + (logits + matrix * self.value_bytes()).max(self.bucket(matrix))
     }
 
-    /// The gradients of a layer's widest states, and then those of its weights.
+    /// The gradients within a layer's MLP or its attention, and then those of its weights.
     fn layer_backward(&self, batch: Tree) -> f64 {
         let sizes = self.sizes();
-        let states = batch.tokens * 2.0 * (sizes.intermediate + sizes.hidden);
+        // Those of SwiGLU's output and two inputs. Without the fused kernel there is `silu(gate)` too.
+        let is_fused = !self.is_on_gpu() && self.placement.kind == Kind::Float;
+        let mut states = batch.tokens * sizes.intermediate * if is_fused { 3.0 } else { 4.0 };
+        if self.has_flash_attention() {
+            // The copies of keys and values and their gradients, which the kernel first makes for
+            // every head, and the queries' gradient in f32. The MLP's states are gone by then.
+            let keys = batch.tokens + (batch.branches - 1.0) * self.prompt_tokens as f64;
+            let attention = keys * (4.0 * sizes.keys + 2.0 * sizes.queries)
+                + batch.tokens * 4.0 * sizes.queries;
+            states = states.max(attention - batch.tokens * 2.0 * sizes.intermediate);
+        }
+        states += batch.tokens * 2.0 * sizes.hidden;
         (states + sizes.trained_in_layer) * self.value_bytes() + self.bucket(sizes.trained_in_layer)
     }
 
     /// What it takes to add a gradient to the shards: a copy in f32, and this rank's part of the sum.
     fn bucket(&self, values: f64) -> f64 {
-        match (self.ranks, self.placement.kind) {
-            (1, Kind::Float) => 0.0,
-            (1, _) => values * F32,
-            (ranks, _) => values * F32 * (1.0 + 1.0 / ranks as f64),
+        match self.ranks {
+            1 => 0.0,
+            ranks => values * F32 * (1.0 + 1.0 / ranks as f64),
         }
     }
 }

@@ -98,11 +98,7 @@ impl fmt::Display for Estimate {
             ),
             ("", "peak", self.peak_gib),
             ("", other_peak, parts.peak(!checkpointing)),
-            (
-                "export",
-                "the guard, on the host and the device",
-                self.export_gib,
-            ),
+            ("export", "the guard, on the host", self.export_gib),
         ];
         write!(f, "{:<10}{:<38}{:>8}", "when", "what", "GiB")?;
         rows.into_iter()

@@ -6,7 +6,7 @@ use guard_infer::parts::Codec;
 use guardsmith_model::{Lora, ModelFolder, Placement};
 
 use crate::augment::Variations;
-use crate::checkpoint::{Checkpoint, Origins, model_fingerprint};
+use crate::checkpoint::{Checkpoint, Origins};
 use crate::dataset::{self, Dataset};
 use crate::labelled::Teacher;
 use crate::order::Schedule;
@@ -74,7 +74,7 @@ impl Inputs {
             ));
         }
         let origins = Origins {
-            model_fingerprint: model_fingerprint(&model)?,
+            model_fingerprint: model.fingerprint()?,
             data_fingerprint: match config.augment.is_empty() {
                 true => training.fingerprint(),
                 false => training.fingerprint_of_text(),

@@ -4,9 +4,7 @@ use std::fs;
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 
-use guardsmith_data::files::write_atomically;
-use guardsmith_model::{Decoder, Lora, ModelFolder, NamedTensors, tensor_file};
-use serde_json::json;
+use guardsmith_model::{Adapter, Decoder, Lora, ModelFolder};
 use sha2::{Digest, Sha256};
 
 use crate::staging::{StagedFolder, at, remove_folder};
@@ -66,13 +64,14 @@ impl Versions {
         let name = format!("step-{steps:06}-{:08x}", self.attempt);
         let path = self.folder.join(&name);
         let staged = StagedFolder::beside(&path)?;
+        let kind = policy.placement().kind;
         match lora {
-            Some(lora) => write_adapter(policy, lora, base, staged.path())?,
-            None => base.write_with(
-                &policy.merged_weights(),
-                policy.placement().kind,
-                staged.path(),
-            )?,
+            Some(lora) => Adapter {
+                lora: lora.clone(),
+                weights: policy.trained_weights(),
+            }
+            .write(&base.as_base(), kind, staged.path())?,
+            None => base.write_with(&policy.merged_weights(), kind, staged.path())?,
         }
         staged.commit()?;
         let version = Version {
@@ -92,24 +91,4 @@ impl Drop for Versions {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.folder);
     }
-}
-
-fn write_adapter(policy: &Decoder, lora: &Lora, base: &ModelFolder, folder: &Path) -> Result<()> {
-    let config = json!({
-        "peft_type": "LORA", "task_type": "CAUSAL_LM", "inference_mode": true,
-        "base_model_name_or_path": base.path().display().to_string(),
-        "r": lora.rank, "lora_alpha": lora.alpha, "lora_dropout": 0.0, "bias": "none",
-        "target_modules": lora.targets, "layers_to_transform": lora.layers,
-    });
-    let config = format!("{config:#}\n");
-    write_atomically(&folder.join("adapter_config.json"), config.as_bytes())?;
-    let weights: NamedTensors = (policy.trained_weights().into_iter())
-        .map(|(name, weight)| (format!("base_model.model.{name}"), weight))
-        .collect();
-    let path = folder.join("adapter_model.safetensors");
-    Ok(tensor_file::write(
-        &path,
-        &weights,
-        policy.placement().kind,
-    )?)
 }

@@ -20,14 +20,25 @@ void rms_norm_backward(const float* gradient, const float* input, const float* w
                        float* input_gradient, float* weight_gradients, int64_t rows, int64_t width,
                        float epsilon);
 
-// `input` is [tokens, heads, width]; `cos` and `signed_sin` are [tokens, width].
-void rotate(const float* input, const float* cos, const float* signed_sin, float* output,
-            int64_t tokens, int64_t heads, int64_t width);
+// [tokens, heads, width], of which only the last is contiguous.
+struct Heads {
+  float* data;
+  int64_t token_stride, head_stride;
 
-void swiglu(const float* gate, const float* up, float* output, int64_t count);
+  float* at(int64_t token, int64_t head) const {
+    return data + token * token_stride + head * head_stride;
+  }
+};
 
-void swiglu_backward(const float* gradient, const float* gate, const float* up,
-                     float* gate_gradient, float* up_gradient, int64_t count);
+// `cos` and `sin` have one head of half the width.
+void rotate(Heads input, Heads cos, Heads sin, Heads output, int64_t tokens, int64_t heads,
+            int64_t width);
+
+// Each row of `gate_up` and of its gradient is a gate and then an up state, of `width` each.
+void swiglu(const float* gate_up, float* output, int64_t rows, int64_t width);
+
+void swiglu_backward(const float* gradient, const float* gate_up, float* gate_up_gradient,
+                     int64_t rows, int64_t width);
 
 // Keys or values, [rows, kv_heads, tokens, width], of which the last two are contiguous.
 struct Cached {

@@ -50,35 +50,44 @@ void avx2::rms_norm_backward(const float* gradient, const float* input, const fl
   });
 }
 
-void avx2::rotate(const float* input, const float* cos, const float* signed_sin, float* output,
-                  int64_t tokens, int64_t heads, int64_t width) {
-  share(tokens * heads, width, [=](int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end; index++) {
-      const float* head = input + index * width;
-      float* __restrict rotated = output + index * width;
-      int64_t token = index / heads * width, half = width / 2;
-      for (int64_t low = 0, high = half; low < half; low++, high++) {
-        rotated[low] = head[low] * cos[token + low] + head[high] * signed_sin[token + low];
-        rotated[high] = head[high] * cos[token + high] + head[low] * signed_sin[token + high];
+void avx2::rotate(Heads input, Heads cos, Heads sin, Heads output, int64_t tokens, int64_t heads,
+                  int64_t width) {
+  share(tokens, heads * width, [=](int64_t begin, int64_t end) {
+    for (int64_t token = begin; token < end; token++) {
+      const float *cosines = cos.at(token, 0), *sines = sin.at(token, 0);
+      for (int64_t index = 0; index < heads; index++) {
+        const float* head = input.at(token, index);
+        float* __restrict rotated = output.at(token, index);
+        for (int64_t low = 0, high = width / 2; high < width; low++, high++) {
+          rotated[low] = head[low] * cosines[low] - head[high] * sines[low];
+          rotated[high] = head[high] * cosines[low] + head[low] * sines[low];
+        }
       }
     }
   });
 }
 
-void avx2::swiglu(const float* gate, const float* up, float* output, int64_t count) {
-  share(count / LANES, LANES, [=](int64_t begin, int64_t end) {
-    for (int64_t k = begin * LANES; k < end * LANES; k += LANES)
-      store(output + k, load(gate + k) * sigmoid(load(gate + k)) * load(up + k));
+void avx2::swiglu(const float* gate_up, float* output, int64_t rows, int64_t width) {
+  share(rows, width, [=](int64_t begin, int64_t end) {
+    for (int64_t row = begin * width; row < end * width; row += width) {
+      const float *gate = gate_up + 2 * row, *up = gate + width;
+      for (int64_t k = 0; k < width; k += LANES)
+        store(output + row + k, load(gate + k) * sigmoid(load(gate + k)) * load(up + k));
+    }
   });
 }
 
-void avx2::swiglu_backward(const float* gradient, const float* gate, const float* up,
-                           float* gate_gradient, float* up_gradient, int64_t count) {
-  share(count / LANES, LANES, [=](int64_t begin, int64_t end) {
-    for (int64_t k = begin * LANES; k < end * LANES; k += LANES) {
-      Lanes x = load(gate + k), open = sigmoid(x), passed = load(gradient + k) * open;
-      store(up_gradient + k, passed * x);
-      store(gate_gradient + k, passed * load(up + k) * (1 + x * (1 - open)));
+void avx2::swiglu_backward(const float* gradient, const float* gate_up, float* gate_up_gradient,
+                           int64_t rows, int64_t width) {
+  share(rows, width, [=](int64_t begin, int64_t end) {
+    for (int64_t row = begin * width; row < end * width; row += width) {
+      const float *gate = gate_up + 2 * row, *up = gate + width;
+      float *gate_gradient = gate_up_gradient + 2 * row, *up_gradient = gate_gradient + width;
+      for (int64_t k = 0; k < width; k += LANES) {
+        Lanes x = load(gate + k), open = sigmoid(x), passed = load(gradient + row + k) * open;
+        store(up_gradient + k, passed * x);
+        store(gate_gradient + k, passed * load(up + k) * (1 + x * (1 - open)));
+      }
     }
   });
 }

@@ -18,14 +18,15 @@ fn band_width(whole: &Tensor, ranks: &Ranks) -> i64 {
     whole.numel().div_ceil(ranks.count()) as i64
 }
 
-/// This rank's part of each tensor's sum over the ranks, in f32. It may share their memory.
+/// This rank's part of each tensor's sum over the ranks, which is made in f32. A rank that is alone
+/// gets its tensors back, flattened.
 pub(super) fn sum_and_scatter(wholes: &[Tensor], ranks: &Ranks) -> Result<Vec<Tensor>> {
     let flats: Vec<Tensor> = wholes
         .iter()
         .map(|whole| whole.contiguous().view([-1]))
         .collect();
     if ranks.count() == 1 || flats.is_empty() {
-        return Ok(flats.iter().map(|flat| flat.to_kind(Kind::Float)).collect());
+        return Ok(flats);
     }
     let (count, widths) = (
         ranks.count() as i64,
