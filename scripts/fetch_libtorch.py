@@ -1,7 +1,8 @@
 """Put libtorch in the user's cache and print its folder.
 
-It comes from PyTorch's wheels through pip, so it arrives wherever pip works. A machine without a
-GPU keeps only the 500 MB that the CPU needs, and the headers with which the CUDA code compiles.
+It comes from PyTorch's wheels through pip, so it arrives wherever pip works. With no GPU in the
+machine or its Slurm cluster, it keeps only the 500 MB that the CPU needs, and the headers with
+which the CUDA code compiles.
 """
 
 from __future__ import annotations
@@ -36,11 +37,19 @@ CPU_LIBRARIES = {
 ANY_PYTHON = ["--only-binary=:all:", "--python-version", "3.11"]
 
 
+def output_of(*command: str) -> str:
+    """What a command prints, or nothing if it is missing, fails or hangs."""
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=30).stdout
+    except (OSError, subprocess.SubprocessError):
+        return ""
+
+
 def has_gpu() -> bool:
-    if shutil.which("nvidia-smi") is None:
-        return False
-    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
-    return listing.returncode == 0 and "GPU" in listing.stdout
+    """A cluster's login node has none itself, but what is built there runs on nodes that do."""
+    return "GPU" in output_of("nvidia-smi", "-L") or "gpu:" in output_of(
+        "sinfo", "--noheader", "--format=%G"
+    )
 
 
 def pip(*arguments: str) -> None:
@@ -90,7 +99,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cache", type=Path, help="the folder that keeps downloads")
     cache: Path = parser.parse_args().cache.absolute()
-    flavour = os.environ.get("GUARDSMITH_LIBTORCH") or ("cuda" if has_gpu() else "cpu")
+    # Once fetched, the CUDA build stays in use, also where machines share a home folder.
+    has_cuda = (cache / f"libtorch-{TORCH_VERSION}-cuda").exists()
+    flavour = os.environ.get("GUARDSMITH_LIBTORCH") or ("cuda" if has_cuda or has_gpu() else "cpu")
     if flavour not in ("cpu", "cuda"):
         sys.exit(f"error: GUARDSMITH_LIBTORCH is {flavour!r}; set it to cpu or cuda, or unset it")
 

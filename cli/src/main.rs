@@ -25,13 +25,14 @@ use output::report;
 
 const FAILURE: u8 = 1;
 const BAD_INPUT: u8 = 2;
+const DIVERGED: u8 = 3;
 /// Plus the number of the signal, as shells have it.
 const SIGNALLED: u8 = 128;
 
 /// Turn agent logs into a small model that judges each tool call before it runs.
 ///
 /// Results go to standard output, and progress to standard error. The exit status is 2 for bad
-/// usage or input, and 1 for any other failure.
+/// usage or input, 3 if `train` diverged, and 1 for any other failure.
 #[derive(Parser)]
 #[command(
     name = "guardsmith",
@@ -106,6 +107,7 @@ fn exit_status(error: &Error) -> u8 {
 
 fn main() -> ExitCode {
     guardsmith_trainer::tune_allocator();
+    guardsmith_model::report_downloads(progress::note);
     let command = Cli::parse().command;
     // tch turns libtorch's own failures into panics.
     match std::panic::catch_unwind(|| report_exhaustion(|| run(command))) {

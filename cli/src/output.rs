@@ -26,5 +26,6 @@ pub(crate) fn print_either(result: &(impl Display + Serialize), as_json: bool) -
 
 /// Writes one line of news. It may quote a user's file, so control characters are escaped.
 pub(crate) fn report(message: &str) {
-    let _ = writeln!(stderr(), "{}", printable(message));
+    // In one write, so that the lines of several ranks don't mix.
+    let _ = stderr().write_all(format!("{}\n", printable(message)).as_bytes());
 }

@@ -1,6 +1,7 @@
 //! Progress on standard error: bars on a terminal, and an occasional line in a log.
 
 use std::cell::RefCell;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use guardsmith_trainer::Progress;
@@ -10,6 +11,13 @@ use crate::output::report;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(20);
 const BAR: &str = "{prefix} {wide_bar} {pos}/{len}  {msg}";
+
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Writes a line of news above any bars.
+pub(crate) fn note(message: &str) {
+    BARS.suspend(|| report(message));
+}
 
 struct Task {
     bar: ProgressBar,
@@ -22,21 +30,19 @@ struct Task {
 
 #[derive(Default)]
 pub(crate) struct Terminal {
-    bars: MultiProgress,
     /// Validation runs within training, so tasks nest.
     tasks: RefCell<Vec<Task>>,
 }
 
 impl Progress for Terminal {
     fn note(&self, message: &str) {
-        self.bars.suspend(|| report(message));
+        note(message);
     }
 
     fn start(&self, task: &str, done: usize, total: usize) {
         let style =
             ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar());
-        let bar = self
-            .bars
+        let bar = BARS
             .add(ProgressBar::new(total as u64))
             .with_style(style)
             .with_prefix(task.to_owned())
@@ -77,7 +83,7 @@ impl Progress for Terminal {
             .map(|left| format!("{} left", HumanDuration(left)))
             .unwrap_or_default();
         let message = format!("{detail}  {left}").trim().to_owned();
-        if self.bars.is_hidden() && task.last_logged.elapsed() >= LOG_INTERVAL {
+        if BARS.is_hidden() && task.last_logged.elapsed() >= LOG_INTERVAL {
             report(&format!("{} {done}/{total}  {message}", task.bar.prefix()));
             task.last_logged = Instant::now();
         }
@@ -87,7 +93,7 @@ impl Progress for Terminal {
     fn finish(&self) {
         if let Some(task) = self.tasks.borrow_mut().pop() {
             task.bar.finish_and_clear();
-            self.bars.remove(&task.bar);
+            BARS.remove(&task.bar);
         }
     }
 }

@@ -10,9 +10,9 @@ use guardsmith_trainer::{
     Config, Ending, Existing, Form, Job, best_checkpoint, export, quickstart, stop_on_signals,
 };
 
-use crate::exit_status;
 use crate::output::{print, print_either, report};
 use crate::progress::Terminal;
+use crate::{DIVERGED, exit_status};
 
 #[derive(Args)]
 struct RunOptions {
@@ -105,6 +105,7 @@ impl Train {
         let config = Config::read(&self.config, &self.options.overrides);
         match job.train(config, out, self.options.existing(), &terminal)? {
             Ending::Exported(guard) => print(guard.display()),
+            Ending::Diverged => exit(DIVERGED.into()),
             Ending::Reported(error) => exit(exit_status(&error).into()),
             _ => Ok(()),
         }

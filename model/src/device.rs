@@ -126,6 +126,19 @@ impl Placement {
 }
 
 impl DeviceChoice {
+    /// Refuses `auto` where it would pass over GPUs that were set aside for this process.
+    pub fn check_uses_given_gpus(self) -> Result<()> {
+        let variables = |name: &str| std::env::var(name).ok();
+        match giver_of_gpus(variables, has_gpu_driver()).filter(|_| self == Self::Auto) {
+            Some(variable) => find_gpu(0).map(drop).map_err(|cause| {
+                Error::Input(format!(
+                    "{variable} gives this job a GPU, but {cause}, or set device = \"cpu\" to train without it"
+                ))
+            }),
+            None => Ok(()),
+        }
+    }
+
     /// A warning if `auto` will pass over a GPU that this machine has.
     pub fn idle_gpu_warning(self) -> Option<String> {
         let has_driver = self == Self::Auto && has_gpu_driver();
@@ -133,6 +146,25 @@ impl DeviceChoice {
         Some(format!(
             "warning: running on the CPU, though this machine has an NVIDIA driver: {cause}"
         ))
+    }
+}
+
+/// The variable by which a scheduler or the user has given this process a GPU.
+fn giver_of_gpus(
+    variables: impl Fn(&str) -> Option<String>,
+    has_driver: bool,
+) -> Option<&'static str> {
+    const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+    const SLURM: &str = "SLURM_GPUS_ON_NODE";
+    let names_gpu = |list: &str| {
+        list.starts_with(|first: char| first.is_ascii_digit())
+            || ["GPU-", "MIG-"].iter().any(|kind| list.starts_with(kind))
+    };
+    match variables(VISIBLE) {
+        Some(list) if !names_gpu(&list) => None,
+        // With no driver, it comes from a profile that several machines share.
+        Some(_) if has_driver => Some(VISIBLE),
+        _ => variables(SLURM).filter(|count| count != "0").map(|_| SLURM),
     }
 }
 
@@ -151,7 +183,7 @@ pub(crate) fn has_gpu_driver() -> bool {
 
 pub(crate) fn find_gpu(index: usize) -> std::result::Result<Device, String> {
     native::cuda::load_libtorch().map_err(|cause| {
-        format!("this libtorch has no CUDA ({cause}). Name the lib folder of a CUDA build of PyTorch 2.11.0 in LD_LIBRARY_PATH")
+        format!("this libtorch has no CUDA ({cause}). Build or install again with GUARDSMITH_LIBTORCH=cuda, or name the lib folder of a CUDA build of PyTorch 2.11.0 in LD_LIBRARY_PATH")
     })?;
     match Cuda::device_count() as usize {
         count if index < count => Ok(Device::Cuda(index)),
@@ -227,5 +259,31 @@ impl FromStr for Precision {
 
     fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
         Self::deserialize(serde::de::value::StrDeserializer::new(text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_is_given_by_a_scheduler_unless_it_is_hidden() {
+        for (visible, from_slurm, has_driver, is_given) in [
+            (None, None, true, false),
+            (None, Some("8"), false, true),
+            (None, Some("0"), true, false),
+            (Some("0,1"), None, true, true),
+            (Some("GPU-8932f937"), None, true, true),
+            (Some("0"), None, false, false),
+            (Some(""), Some("8"), true, false),
+            (Some("-1"), None, true, false),
+        ] {
+            let variables = |name: &str| match name {
+                "CUDA_VISIBLE_DEVICES" => visible.map(String::from),
+                _ => from_slurm.map(String::from),
+            };
+            let giver = giver_of_gpus(variables, has_driver);
+            assert_eq!(giver.is_some(), is_given, "{visible:?} {from_slurm:?}");
+        }
     }
 }

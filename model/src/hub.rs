@@ -1,14 +1,19 @@
 //! Models from the Hugging Face hub, kept in the cache that transformers also uses.
 
+mod client;
 mod data_set;
+mod turn;
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
 use std::time::Duration;
 
-use hf_hub::{HFClientSync, HFError, HFRepositorySync, RepoTypeModel};
+use hf_hub::{HFClient, HFError, HFRepository, HFResult, RepoTypeModel};
 
+pub use client::report_downloads;
+use client::{Client, check_size, tell};
 pub use data_set::{DataSet, RemoteFile};
+use turn::in_turn;
 
 use crate::folder::{CONFIG, OPTIONAL_FILES, TOKENIZER_FILES, WEIGHT_INDEX, WEIGHTS, shard_names};
 use crate::{Error, ModelConfig, ModelFolder, Result};
@@ -28,30 +33,17 @@ pub(crate) fn is_model_id(id: &str) -> bool {
 }
 
 pub(crate) fn fetch(id: &str, revision: Option<&str>) -> Result<ModelFolder> {
-    let model = HubModel::new(id, revision)?;
-    // A whole copy in the cache needs no network, and doesn't change under a run that resumes.
-    if let Some(folder) = model.cached() {
-        return Ok(folder);
-    }
-    // An unsupported model is refused before its gigabytes are fetched.
-    let folder = model.all_but_weights()?;
-    let weights = match model.optional(WEIGHT_INDEX)? {
-        Some(index) => shard_names(&index)?,
-        None => [WEIGHTS.to_owned()].into(),
-    };
-    for name in &weights {
-        model.required(name)?;
-    }
-    ModelFolder::open(folder.path())
+    HubModel::new(id, revision)?.fetch(ModelFolder::open, |model| {
+        let weights = match model.optional(WEIGHT_INDEX)? {
+            Some(index) => shard_names(&index)?,
+            None => [WEIGHTS.to_owned()].into(),
+        };
+        (weights.iter()).try_for_each(|name| model.required(name).map(drop))
+    })
 }
 
 pub(crate) fn fetch_without_weights(id: &str, revision: Option<&str>) -> Result<ModelFolder> {
-    let model = HubModel::new(id, revision)?;
-    let cached = model.get(CONFIG, true).ok();
-    match cached.map(|config| ModelFolder::open_without_weights(folder_of(&config))) {
-        Some(Ok(folder)) => Ok(folder),
-        _ => model.all_but_weights(),
-    }
+    HubModel::new(id, revision)?.fetch(ModelFolder::open_without_weights, |_| Ok(()))
 }
 
 /// Where the model would come from, or why it can't be had.
@@ -60,7 +52,7 @@ pub(crate) fn availability(id: &str) -> Result<String> {
         return ModelFolder::open(Path::new(id)).map(|_| format!("{id} is a model's folder"));
     }
     let model = HubModel::new(id, None)?;
-    let is_cached = model.cached().is_some();
+    let is_cached = model.whole(ModelFolder::open).is_some();
     match (is_cached, model.ask_hub()) {
         (true, Ok(())) => Ok(format!("{id} is in the cache, and the hub answers")),
         (true, Err(_)) => Ok(format!(
@@ -98,19 +90,20 @@ impl ModelFiles {
                 let mend = "save the model and its tokenizer there with save_pretrained";
                 Error::in_file(folder, format!("{name} is missing; {mend}"))
             }),
-            Self::Hub(model) => model.get(name, true).or_else(|_| model.required(name)),
+            Self::Hub(model) => model.cached(name).or_else(|_| {
+                model.in_turn(|| model.cached(name).or_else(|_| model.required(name)))
+            }),
         }
     }
 
     pub(crate) fn optional(&self, name: &str) -> Result<Option<PathBuf>> {
         match self {
             Self::Folder(folder) => Ok(Some(folder.join(name)).filter(|path| path.is_file())),
-            Self::Hub(model) => match model.get(name, true) {
-                Ok(path) => Ok(Some(path)),
-                // The cache remembers that the hub has no such file.
-                Err(HFError::EntryNotFound { .. }) => Ok(None),
-                Err(_) => model.optional(name),
-            },
+            Self::Hub(model) => {
+                // The cache also remembers that the hub has no such file.
+                let known = || if_present(model.cached(name));
+                known().or_else(|_| model.in_turn(|| known().or_else(|_| model.optional(name))))
+            }
         }
     }
 }
@@ -118,75 +111,109 @@ impl ModelFiles {
 pub(crate) struct HubModel {
     id: String,
     revision: Option<String>,
-    repository: HFRepositorySync<RepoTypeModel>,
+    client: Client,
 }
+
+/// Opens a snapshot that has all that is wanted of it.
+type Open = fn(&Path) -> Result<ModelFolder>;
 
 impl HubModel {
     fn new(id: &str, revision: Option<&str>) -> Result<Self> {
-        let (owner, name) = hf_hub::split_id(id);
-        let client = HFClientSync::new().map_err(|cause| explain(id, &cause))?;
         Ok(Self {
             id: id.to_owned(),
             revision: revision.map(String::from),
-            repository: client.model(owner, name),
+            client: Client::new()?,
         })
     }
 
-    fn cached(&self) -> Option<ModelFolder> {
-        let config = self.get(CONFIG, true).ok()?;
-        ModelFolder::open(folder_of(&config)).ok()
+    fn fetch(mut self, open: Open, weights: fn(&Self) -> Result<()>) -> Result<ModelFolder> {
+        // A whole copy in the cache needs no network, and doesn't change under a run that resumes.
+        if let Some(folder) = self.whole(open) {
+            return Ok(folder);
+        }
+        self.check_online()?;
+        in_turn(&self.id.clone(), || {
+            if let Some(folder) = self.whole(open) {
+                return Ok(folder);
+            }
+            tell(&format!("downloading {}", self.id));
+            let config = self.required(CONFIG)?;
+            let snapshot = folder_of(&config);
+            // Every file comes from this commit, even if its branch moves meanwhile.
+            self.revision = (snapshot.file_name()).map(|commit| commit.to_string_lossy().into());
+            // An unsupported model is refused before its gigabytes are fetched.
+            ModelConfig::read(&config)?;
+            // These come first, or another process would take the snapshot for whole without them.
+            for name in OPTIONAL_FILES {
+                self.optional(name)?;
+            }
+            for name in TOKENIZER_FILES {
+                self.required(name)?;
+            }
+            weights(&self)?;
+            open(snapshot)
+        })
+    }
+
+    fn whole(&self, open: Open) -> Option<ModelFolder> {
+        open(folder_of(&self.cached(CONFIG).ok()?)).ok()
+    }
+
+    fn in_turn<T>(&self, download: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.check_online()?;
+        in_turn(&self.id, download)
     }
 
     /// Whether the hub has the model, whatever the cache holds.
-    fn ask_hub(self) -> Result<()> {
+    fn ask_hub(mut self) -> Result<()> {
         self.check_online()?;
-        let (id, (sender, answer)) = (self.id, mpsc::channel());
-        let repository = self.repository;
-        std::thread::spawn(move || {
-            let found = repository.get_file_metadata().filepath(CONFIG).send();
-            let _ = sender.send(found.map(drop));
+        self.client.timeout = PATIENCE;
+        let found = self.client.once(&self.id, &async |hub, _| {
+            let repository = self.on(&hub);
+            repository.get_file_metadata().filepath(CONFIG).send().await
         });
-        match answer.recv_timeout(PATIENCE) {
-            Ok(found) => found.map_err(|cause| explain(&id, &cause)),
-            Err(_) => Err(Error::System(format!(
-                "the hub gave no answer about {id} in {PATIENCE:?}; check the network and HF_ENDPOINT"
-            ))),
-        }
+        found.map(drop).map_err(|cause| explain(&self.id, &cause))
     }
 
-    fn all_but_weights(&self) -> Result<ModelFolder> {
-        let config = self.required(CONFIG)?;
-        ModelConfig::read(&config)?;
-        for name in OPTIONAL_FILES {
-            self.optional(name)?;
-        }
-        for name in TOKENIZER_FILES {
-            self.required(name)?;
-        }
-        ModelFolder::open_without_weights(folder_of(&config))
+    fn on(&self, hub: &HFClient) -> HFRepository<RepoTypeModel> {
+        let (owner, name) = hf_hub::split_id(&self.id);
+        hub.model(owner, name)
     }
 
-    fn get(&self, name: &str, cached_only: bool) -> std::result::Result<PathBuf, HFError> {
-        self.repository
-            .download_file()
-            .filename(name)
-            .maybe_revision(self.revision.clone())
-            .local_files_only(cached_only)
-            .send()
+    fn cached(&self, name: &str) -> HFResult<PathBuf> {
+        self.client.once(name, &async |hub, _| {
+            let repository = self.on(&hub);
+            let file = repository.download_file().filename(name);
+            let file = file.maybe_revision(self.revision.clone());
+            file.local_files_only(true).send().await
+        })
+    }
+
+    fn download(&self, name: &str) -> HFResult<PathBuf> {
+        let title = format!("{}/{name}", self.id);
+        self.client.persist(&title, async |hub, transfer| {
+            let repository = self.on(&hub);
+            let file = repository.download_file().filename(name);
+            let file = file.maybe_revision(self.revision.clone());
+            let path = file.progress(transfer.clone()).send().await?;
+            let stored = fs::metadata(&path)?.len();
+            if let Err(fault) = check_size(name, stored, transfer.size().unwrap_or(stored)) {
+                // The snapshot's file is a link to a blob, which no later download would replace.
+                fs::remove_file(path.canonicalize()?)?;
+                fs::remove_file(path)?;
+                return Err(fault);
+            }
+            Ok(path)
+        })
     }
 
     fn required(&self, name: &str) -> Result<PathBuf> {
-        self.check_online()?;
-        self.get(name, false)
+        self.download(name)
             .map_err(|cause| explain(&self.id, &cause))
     }
 
     fn optional(&self, name: &str) -> Result<Option<PathBuf>> {
-        self.check_online()?;
-        match self.get(name, false) {
-            Err(HFError::EntryNotFound { .. }) => Ok(None),
-            found => found.map(Some).map_err(|cause| explain(&self.id, &cause)),
-        }
+        if_present(self.download(name)).map_err(|cause| explain(&self.id, &cause))
     }
 
     fn check_online(&self) -> Result<()> {
@@ -197,6 +224,13 @@ impl HubModel {
             )));
         }
         Ok(())
+    }
+}
+
+fn if_present(file: HFResult<PathBuf>) -> HFResult<Option<PathBuf>> {
+    match file {
+        Err(HFError::EntryNotFound { .. }) => Ok(None),
+        found => found.map(Some),
     }
 }
 
@@ -214,8 +248,12 @@ fn explain(id: &str, cause: &HFError) -> Error {
         | HFError::Forbidden { .. } => Error::Input(format!(
             "{id} is neither a folder nor a hub model that can be fetched ({cause}); check the name and revision, and set HF_TOKEN if it is gated or private"
         )),
+        HFError::Io(cause) => Error::System(format!(
+            "could not store {id} in {} ({cause}); set HF_HOME to a folder with room, on a file system that has locks",
+            hf_hub::resolve_cache_dir().display()
+        )),
         _ => Error::System(format!(
-            "could not download {id} ({cause}); check the network, or give the model's folder instead"
+            "could not download {id} ({cause}); check the network and HF_ENDPOINT, or give the model's folder instead"
         )),
     }
 }

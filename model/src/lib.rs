@@ -48,7 +48,7 @@ pub use encoder::{Embeddings, SentenceEncoder};
 pub use error::{Error, Result};
 pub use flops::Flops;
 pub use folder::{ModelFolder, read_versioned_json};
-pub use hub::{DataSet, RemoteFile};
+pub use hub::{DataSet, RemoteFile, report_downloads};
 pub use lora::{Lora, Projection};
 pub use native::operators::{AdamSettings, AdamTensors, fused_adamw};
 pub use native::tune_allocator;

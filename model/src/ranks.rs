@@ -1,5 +1,7 @@
 //! The processes of one run, and what they do together.
 
+mod address;
+
 use std::net::TcpListener;
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,6 +12,7 @@ use serde::de::DeserializeOwned;
 use tch::{Device, Kind, Tensor};
 
 use crate::native::c10d::{Backend, TcpStore};
+use crate::native::cuda;
 use crate::{Error, Result};
 
 /// Where and as whom a process meets the others.
@@ -73,6 +76,18 @@ impl Ranks {
         }
     }
 
+    /// Refuses a GPU where NCCL can't be loaded. It needs no other rank.
+    pub fn check_device(device: Device) -> Result<()> {
+        match device {
+            Device::Cuda(_) => cuda::check_shim().map_err(|cause| {
+                Error::Input(format!(
+                    "several ranks on GPUs need NCCL, which could not be loaded: {cause}. Use PyTorch 2.11.0's libtorch with CUDA, or train on one GPU"
+                ))
+            }),
+            _ => Ok(()),
+        }
+    }
+
     /// Waits for the others. Tensors on a GPU then travel by NCCL, and all else by Gloo.
     pub fn join(meeting: Meeting, device: Device) -> Result<Self> {
         let Meeting {
@@ -93,24 +108,36 @@ impl Ranks {
             Store::Serve(listener) => Some(listener),
             Store::Connect => None,
         };
-        let links =
-            TcpStore::open((&host, port), listener, &key_prefix, timeout).and_then(|store| {
-                Ok(Links {
-                    gloo: store.join(rank, ranks, Device::Cpu)?,
-                    nccl: device
-                        .is_cuda()
-                        .then(|| store.join(rank, ranks, device))
-                        .transpose()?,
-                    timeout,
-                    _store: store,
-                })
-            });
-        let links = links.map_err(|cause| {
+        Self::check_device(device)?;
+        let unmet = |cause: String| {
             Error::System(format!(
                 "rank {rank} of {ranks} could not meet the others at {host}:{port} within {timeout:?}; check that all of them started and can reach that address ({})",
                 gist(&cause)
             ))
-        })?;
+        };
+        let unstarted = |backend: &str, cause: String| {
+            Error::System(format!(
+                "rank {rank} of {ranks} could not start {backend}: {}; if the network is at fault, name the interface that joins the nodes in {}_SOCKET_IFNAME",
+                gist(&cause),
+                backend.to_uppercase()
+            ))
+        };
+        let store = TcpStore::open((&host, port), listener, &key_prefix, timeout).map_err(unmet)?;
+        let address = address::agree(&store, &host, rank, ranks).map_err(unmet)?;
+        let is_named = std::env::var_os("GLOO_SOCKET_IFNAME").is_some_and(|name| name.len() > 1);
+        let links = Links {
+            gloo: (store.join_gloo(rank, ranks, (!is_named).then_some(address)))
+                .map_err(|cause| unstarted("Gloo", cause))?,
+            nccl: match device {
+                Device::Cuda(index) => Some(
+                    (store.join_nccl(rank, ranks, index))
+                        .map_err(|cause| unstarted("NCCL", cause))?,
+                ),
+                _ => None,
+            },
+            timeout,
+            _store: store,
+        };
         Ok(Self {
             rank,
             count: ranks,

@@ -71,6 +71,27 @@ fn a_rank_that_leaves_is_an_error_for_the_others() {
     );
 }
 
+#[test]
+fn a_gpu_that_nccl_cannot_serve_is_not_blamed_on_the_others() {
+    let listener = TcpListener::bind("127.0.0.2:0").unwrap();
+    let meeting = Meeting {
+        rank: 0,
+        ranks: 1,
+        host: "127.0.0.2".into(),
+        port: listener.local_addr().unwrap().port(),
+        store: Store::Serve(listener),
+        key_prefix: "test".into(),
+        timeout: Duration::from_secs(120),
+    };
+    // Without CUDA the shim doesn't load, and with it there is no such GPU.
+    let error = Ranks::join(meeting, Device::Cuda(99)).err().unwrap();
+    let message = error.to_string();
+    assert!(
+        message.contains("NCCL") && !message.contains("others"),
+        "{message}"
+    );
+}
+
 /// The address of each socket on which this process listens, in the kernel's hex.
 fn listening_addresses() -> Vec<String> {
     let files = fs::read_dir("/proc/self/fd").unwrap().flatten();

@@ -3,6 +3,7 @@
 mod local;
 mod seat;
 mod signals;
+mod slurm;
 mod team;
 
 use std::path::{Path, PathBuf};
@@ -38,6 +39,8 @@ pub enum Ending {
     /// Every rank ends with this error. The first has shown it as a note already, because a
     /// launcher kills all ranks as soon as one exits.
     Reported(Error),
+    /// As that, for a run that has diverged, and would again if it were resumed.
+    Diverged,
 }
 
 impl Job {
@@ -45,7 +48,7 @@ impl Job {
     /// none of them, it works alone.
     pub fn from_environment() -> Result<Self> {
         let variable = |name: &str| std::env::var(name).ok();
-        let seat = Seat::find(&variable)?;
+        let seat = Seat::find(&variable, slurm::Process::this())?;
         if let Some(parent) = seat.as_ref().and_then(|seat| seat.parent) {
             local::end_with(parent)?;
         }
@@ -117,8 +120,14 @@ impl Job {
             Ok(learnt) => learnt,
             Err(error) if team.has_failed_together() => {
                 progress.note(&format!("error: {error}"));
+                if self.seat.is_some() {
+                    signals::outlast_launcher();
+                }
                 team.wait_for_all();
-                return Ok(Ending::Reported(error));
+                return Ok(match error {
+                    Error::NoVerdict(_) => Ending::Diverged,
+                    error => Ending::Reported(error),
+                });
             }
             Err(error) => {
                 team.abandon();
@@ -141,6 +150,7 @@ impl Job {
         let placed = config.and_then(|mut config| {
             config.device = seat.device(config.device)?;
             let placement = Placement::resolve(config.device, config.model.precision)?;
+            Ranks::check_device(placement.device)?;
             Ok((config, placement.device))
         });
         let (minutes, device) = match &placed {

@@ -9,6 +9,7 @@ use guardsmith_data::metrics::{Evaluation, StrictMetrics};
 use guardsmith_data::{Rating, Score, Step, Turn, printable};
 use guardsmith_model::Decoder;
 
+use crate::checkpoint::{Checkpoint, Series};
 use crate::run::{Inputs, RunFolder, train_on};
 use crate::validation::{Readings, evaluation, judge};
 use crate::{Config, Existing, Progress, Result, dataset};
@@ -20,6 +21,8 @@ pub struct Report {
     trained: Evaluation,
     /// An unsafe step that was blocked and its safe look-alike that was allowed, if there is such a pair.
     example: Option<[(Step, Score); 2]>,
+    /// If the clock ended training: how far it came, and how to go on.
+    cut_short: Option<String>,
 }
 
 /// Runs the built-in `configs/quickstart.toml`, with `overrides` of the form `key=value`.
@@ -56,7 +59,29 @@ pub fn run(
         base,
         trained: evaluation(&held_out, &scores)?,
         example: clearest_pair(&held_out, &scores),
+        cut_short: cut_short(&inputs.config, out, overrides)?,
     })
+}
+
+fn cut_short(config: &Config, out: &Path, overrides: &[String]) -> Result<Option<String>> {
+    let newest = Series::of_run(out).newest_first()?.into_iter().next();
+    let (Some(newest), Some(minutes)) = (newest, config.train.max_minutes) else {
+        return Ok(None);
+    };
+    let taken = Checkpoint::open_for_export(&newest)?.position().step;
+    let planned = config.train.max_steps;
+    let word = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
+    let settings = (overrides.iter())
+        .filter(|setting| !setting.starts_with("train.max_minutes="))
+        .map(|setting| format!(" --set {}", word(setting)));
+    // The limit counts over all resumes, and whatever slowed this run may slow the next.
+    let ample = 100.0 * minutes.ceil();
+    Ok((taken < planned).then(|| format!(
+        "The clock cut training short, after {taken} of its {planned} steps, so this guard may be weaker than a whole run's.\n\
+         Go on with: guardsmith quickstart --out {} --resume{} --set train.max_minutes={ample}",
+        word(&out.to_string_lossy()),
+        settings.collect::<String>()
+    )))
 }
 
 fn clearest_pair(steps: &[Step], scores: &[Option<Score>]) -> Option<[(Step, Score); 2]> {
@@ -140,6 +165,9 @@ impl fmt::Display for Report {
                     )?;
                 }
             }
+        }
+        if let Some(advice) = &self.cut_short {
+            writeln!(f, "\n{advice}")?;
         }
         write!(
             f,

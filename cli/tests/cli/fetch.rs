@@ -1,5 +1,7 @@
 //! `data fetch`, against a stand-in for the hub on loopback.
 
+mod transfers;
+
 use std::fs;
 use std::io::Cursor;
 use std::process::Command;
@@ -7,7 +9,7 @@ use std::sync::Arc;
 use std::thread;
 
 use serde_json::{Value, json};
-use tiny_http::{Header, Request, Response, Server};
+use tiny_http::{Header, Request, Response, ResponseBox, Server};
 
 use crate::support::assert_mentions;
 use crate::workspace::Workspace;
@@ -126,13 +128,20 @@ struct Hub {
 
 impl Hub {
     fn start() -> Self {
+        Self::serving(|request, endpoint| answer(request, endpoint).boxed())
+    }
+
+    fn serving(answer: impl Fn(&Request, &str) -> ResponseBox + Clone + Send + 'static) -> Self {
         let server = Arc::new(Server::http("127.0.0.1:0").unwrap());
         let endpoint = format!("http://{}", server.server_addr());
         let (serving, address) = (server.clone(), endpoint.clone());
         thread::spawn(move || {
             for request in serving.incoming_requests() {
-                let reply = answer(&request, &address);
-                let _ = request.respond(reply);
+                let (answer, address) = (answer.clone(), address.clone());
+                thread::spawn(move || {
+                    let reply = answer(&request, &address);
+                    let _ = request.respond(reply);
+                });
             }
         });
         Self {
@@ -147,7 +156,12 @@ impl Hub {
             .env("HF_ENDPOINT", &self.endpoint)
             .env("HF_HOME", self.workspace.path("home"))
             .env("NO_PROXY", "127.0.0.1");
-        for name in ["HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_OFFLINE"] {
+        for name in [
+            "HF_TOKEN",
+            "HF_TOKEN_PATH",
+            "HF_HUB_OFFLINE",
+            "HF_HUB_CACHE",
+        ] {
             command.env_remove(name);
         }
         command

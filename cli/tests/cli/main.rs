@@ -22,6 +22,7 @@ mod resume;
 mod runs;
 mod serve;
 mod servers;
+mod slurm;
 mod speed;
 #[path = "../../../testdata/stand_in.rs"]
 mod stand_in;

@@ -202,6 +202,29 @@ fn the_quickstart_compares_the_guard_with_its_base() {
 }
 
 #[test]
+fn a_quickstart_that_is_cut_short_prints_a_command_that_finishes_it() {
+    let workspace = Workspace::new();
+    let report = workspace.run(&format!(
+        "quickstart --out it's --set model.id={} --set lora.top_layers=1 --set train.max_steps=3 --set train.max_minutes=1e-9",
+        tiny_model("qwen2").display()
+    ));
+    assert_mentions(&report, &["after 1 of its 3 steps"]);
+    let guard = || workspace.read("it's/guard/guard.json");
+    let first_guard = guard();
+    let command = (report.lines()).find_map(|line| line.strip_prefix("Go on with: guardsmith"));
+    let output = std::process::Command::new("sh")
+        .args(["-c", &format!("\"$0\"{}", command.unwrap())])
+        .arg(env!("CARGO_BIN_EXE_guardsmith"))
+        .current_dir(workspace.path(""))
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert!(!String::from_utf8_lossy(&output.stdout).contains("cut training short"));
+    assert_eq!(workspace.steps_logged("it's"), 3);
+    assert!(guard() != first_guard);
+}
+
+#[test]
 fn the_benchmark_times_the_workload_that_it_names() {
     let model = tiny_model("qwen3");
     let timing = Workspace::new().json(&format!(

@@ -174,6 +174,7 @@ fn srun_starts_ranks_but_a_batch_script_does_not() {
     let in_batch_script = |arguments: &str, restarts: &str| {
         let mut command = workspace.command(arguments);
         command.envs([("SLURM_PROCID", "0"), ("SLURM_NTASKS", "2")]);
+        command.env("SLURM_STEP_ID", "-5");
         command.env("SLURM_RESTART_COUNT", restarts);
         command.output().unwrap().status.code().unwrap()
     };

@@ -5,11 +5,13 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
+use futures_util::TryStreamExt;
 use globset::{Glob, GlobMatcher};
+use hf_hub::HFError;
 use hf_hub::repository::RepoTreeEntry;
-use hf_hub::{HFClientSync, HFError, HFRepositorySync, RepoTypeDataset};
 use serde::Serialize;
 
+use super::client::{Client, check_size};
 use super::{is_model_id, is_offline};
 use crate::{Error, Result};
 
@@ -20,7 +22,7 @@ pub struct DataSet {
     commit: String,
     files: Vec<RemoteFile>,
     #[serde(skip)]
-    repository: HFRepositorySync<RepoTypeDataset>,
+    client: Client,
 }
 
 /// A file of a data set.
@@ -52,14 +54,14 @@ impl DataSet {
             .collect::<Result<_>>()?;
         let (owner, name) = hf_hub::split_id(id);
         let failed = |cause| explain(id, &cause);
-        let repository = HFClientSync::new().map_err(failed)?.dataset(owner, name);
-        let info = repository
-            .info()
-            .maybe_revision(revision)
-            .send()
-            .map_err(failed)?;
+        let client = Client::new()?;
+        let info = client.persist(id, async |hub, _| {
+            let repository = hub.dataset(owner, name);
+            repository.info().maybe_revision(revision).send().await
+        });
         // Every file comes from this commit, even if its branch moves meanwhile.
         let commit = info
+            .map_err(failed)?
             .sha
             .filter(|sha| sha.bytes().all(|it| it.is_ascii_hexdigit()));
         let commit = commit.ok_or_else(|| {
@@ -67,11 +69,12 @@ impl DataSet {
                 "the hub names no commit of {id}; check HF_ENDPOINT"
             ))
         })?;
-        let tree = repository
-            .list_tree()
-            .revision(&commit)
-            .recursive(true)
-            .send();
+        let tree = client.persist(id, async |hub, transfer| {
+            let repository = hub.dataset(owner, name);
+            let entries = repository.list_tree().revision(&commit).recursive(true);
+            let entries = entries.send()?.inspect_ok(|_| transfer.hear());
+            entries.try_collect::<Vec<_>>().await
+        });
         let files = tree
             .map_err(failed)?
             .into_iter()
@@ -83,7 +86,7 @@ impl DataSet {
             id: id.to_owned(),
             commit,
             files: select(id, files.collect(), &patterns)?,
-            repository,
+            client,
         })
     }
 
@@ -120,20 +123,20 @@ impl DataSet {
     }
 
     fn download_file(&self, file: &RemoteFile, folder: &Path) -> Result<()> {
-        let request = self.repository.download_file().filename(&file.path);
-        let path = request
-            .revision(&self.commit)
-            .local_dir(folder.to_owned())
-            .send();
-        let path = path.map_err(|cause| explain(&self.id, &cause))?;
-        let stored = File::open(&path).and_then(|stored| stored.sync_all().and(stored.metadata()));
-        match stored.map_err(|cause| Error::writing(&path, cause))?.len() {
-            bytes if bytes == file.bytes => Ok(()),
-            bytes => Err(Error::System(format!(
-                "{}: {:?} came with {bytes} of its {} bytes; try again",
-                self.id, file.path, file.bytes
-            ))),
-        }
+        let (owner, name) = hf_hub::split_id(&self.id);
+        let title = format!("{}/{}", self.id, file.path);
+        let stored = self.client.persist(&title, async |hub, transfer| {
+            let repository = hub.dataset(owner, name);
+            let request = repository.download_file().filename(&file.path);
+            let request = request.revision(&self.commit).local_dir(folder.to_owned());
+            let stored = File::open(request.progress(transfer).send().await?)?;
+            stored.sync_all()?;
+            check_size(&file.path, stored.metadata()?.len(), file.bytes)
+        });
+        stored.map_err(|cause| match cause {
+            HFError::Io(cause) => Error::writing(&folder.join(&file.path), cause),
+            cause => explain(&self.id, &cause),
+        })
     }
 }
 

@@ -27,6 +27,20 @@ extern "C" const char* gs_open_store(const char* host, uint16_t port, int listen
 
 extern "C" void gs_close_store(Store* store) { delete store; }
 
+// An address is 16 bytes.
+extern "C" const char* gs_set_address(const Store* store, const char* key, const uint8_t* address) {
+  return caught([&] { (*store)->set(key, std::vector<uint8_t>(address, address + 16)); });
+}
+
+// Waits until some rank has set `key`.
+extern "C" const char* gs_get_address(const Store* store, const char* key, uint8_t* address) {
+  return caught([&] {
+    auto value = (*store)->get(key);
+    TORCH_CHECK(value.size() == 16, key, " holds no address");
+    std::copy(value.begin(), value.end(), address);
+  });
+}
+
 // With a null `address`, Gloo listens on GLOO_SOCKET_IFNAME, or else where this machine's name leads.
 extern "C" const char* gs_join_gloo(const Store* store, int rank, int ranks, int64_t timeout_ms,
                                     const char* address, Backend** backend) {

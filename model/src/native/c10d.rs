@@ -1,12 +1,12 @@
 //! PyTorch's c10d: the store at which processes meet, and their collectives.
 
 use std::ffi::{CString, c_char, c_int, c_void};
-use std::net::{IpAddr, TcpListener};
+use std::net::{IpAddr, Ipv6Addr, TcpListener};
 use std::os::fd::IntoRawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tch::{Device, Tensor};
+use tch::Tensor;
 use torch_sys::C_tensor;
 
 use super::{Outcome, cuda};
@@ -23,6 +23,8 @@ unsafe extern "C" {
         store: *mut Handle,
     ) -> Outcome;
     fn gs_close_store(store: Handle);
+    fn gs_set_address(store: Handle, key: *const c_char, address: &[u8; 16]) -> Outcome;
+    fn gs_get_address(store: Handle, key: *const c_char, address: &mut [u8; 16]) -> Outcome;
     fn gs_join_gloo(
         store: Handle,
         rank: c_int,
@@ -40,8 +42,6 @@ unsafe extern "C" {
 pub(crate) struct TcpStore {
     handle: Handle,
     timeout_ms: i64,
-    /// Ranks that meet on loopback are on one machine, so Gloo need listen nowhere else.
-    gloo_address: Option<CString>,
 }
 
 /// Gloo for tensors on the CPU, or NCCL for those on one GPU.
@@ -64,9 +64,6 @@ impl TcpStore {
         key_prefix: &str,
         timeout: Duration,
     ) -> Result<Self, String> {
-        let is_loopback = host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-            && std::env::var_os("GLOO_SOCKET_IFNAME").is_none();
-        let text = |text: &str| CString::new(text).map_err(|cause| cause.to_string());
         let (host, prefix) = (text(host)?, text(key_prefix)?);
         let listener = listener.map_or(-1, IntoRawFd::into_raw_fd);
         // Parts of c10d hold milliseconds in 32 bits.
@@ -84,49 +81,68 @@ impl TcpStore {
             )
         }
         .checked()?;
-        Ok(Self {
-            handle,
-            timeout_ms,
-            gloo_address: is_loopback.then_some(host),
-        })
+        Ok(Self { handle, timeout_ms })
     }
 
-    /// The back end for tensors on `device`. Every rank must call this.
-    pub(crate) fn join(
+    pub(crate) fn set_address(&self, key: &str, address: IpAddr) -> Result<(), String> {
+        let bytes = match address {
+            IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+            IpAddr::V6(address) => address.octets(),
+        };
+        // SAFETY: the store is open, and the key outlives the call.
+        unsafe { gs_set_address(self.handle, text(key)?.as_ptr(), &bytes) }.checked()
+    }
+
+    /// Waits until some rank has set it.
+    pub(crate) fn address(&self, key: &str) -> Result<IpAddr, String> {
+        let mut bytes = [0; 16];
+        // SAFETY: as above.
+        unsafe { gs_get_address(self.handle, text(key)?.as_ptr(), &mut bytes) }.checked()?;
+        Ok(Ipv6Addr::from(bytes).to_canonical())
+    }
+
+    /// Gloo listens on `address`, or else on `GLOO_SOCKET_IFNAME`. Every rank must call this.
+    pub(crate) fn join_gloo(
         &self,
         rank: usize,
         ranks: usize,
-        device: Device,
+        address: Option<IpAddr>,
     ) -> Result<Backend, String> {
         let (rank, ranks, mut handle) = (rank as c_int, ranks as c_int, std::ptr::null_mut());
-        let address = (self.gloo_address.as_ref()).map_or(std::ptr::null(), |text| text.as_ptr());
+        let address = address.map(|ip| text(&ip.to_string())).transpose()?;
+        let address = (address.as_ref()).map_or(std::ptr::null(), |text| text.as_ptr());
         // SAFETY: the store is open, and the back end takes its own reference to it.
         unsafe {
-            match device {
-                Device::Cuda(index) => (cuda::shim()?.join_nccl)(
-                    self.handle,
-                    rank,
-                    ranks,
-                    self.timeout_ms,
-                    index as c_int,
-                    &mut handle,
-                ),
-                _ => gs_join_gloo(
-                    self.handle,
-                    rank,
-                    ranks,
-                    self.timeout_ms,
-                    address,
-                    &mut handle,
-                ),
-            }
+            gs_join_gloo(
+                self.handle,
+                rank,
+                ranks,
+                self.timeout_ms,
+                address,
+                &mut handle,
+            )
         }
         .checked()?;
-        Ok(Backend {
-            handle,
-            failed: AtomicBool::new(false),
-        })
+        Ok(Backend::new(handle))
     }
+
+    /// Every rank must call this, each with its own GPU.
+    pub(crate) fn join_nccl(
+        &self,
+        rank: usize,
+        ranks: usize,
+        gpu: usize,
+    ) -> Result<Backend, String> {
+        let [rank, ranks, gpu] = [rank, ranks, gpu].map(|number| number as c_int);
+        let (join, mut handle) = (cuda::shim()?.join_nccl, std::ptr::null_mut());
+        // SAFETY: as above.
+        unsafe { join(self.handle, rank, ranks, self.timeout_ms, gpu, &mut handle) }.checked()?;
+        Ok(Backend::new(handle))
+    }
+}
+
+fn text(text: &str) -> Result<CString, String> {
+    CString::new(text).map_err(|cause| cause.to_string())
 }
 
 impl Drop for TcpStore {
@@ -137,6 +153,13 @@ impl Drop for TcpStore {
 }
 
 impl Backend {
+    fn new(handle: Handle) -> Self {
+        Self {
+            handle,
+            failed: AtomicBool::new(false),
+        }
+    }
+
     /// Fills `whole` with each rank's `part` in turn.
     pub(crate) fn all_gather(&self, part: &Tensor, whole: &Tensor) -> Result<(), String> {
         // SAFETY: the handle and the tensors outlive the call, which checks their sizes.

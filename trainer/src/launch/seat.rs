@@ -9,12 +9,13 @@ use guardsmith_data::quoted;
 use guardsmith_model::{DeviceChoice, Meeting, Placement, Precision, Store};
 use tch::{Cuda, Device};
 
+use super::slurm::{self, Process};
 use crate::{Error, Result};
 
 /// The id of our own launcher's process. Its first rank has the store's socket as standard input.
 pub(super) const PARENT: &str = "GUARDSMITH_PARENT";
 
-type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+pub(super) type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Seat {
@@ -32,13 +33,9 @@ pub(super) struct Seat {
 
 impl Seat {
     /// None for a process that works alone.
-    pub(super) fn find(variables: Variables) -> Result<Option<Self>> {
+    pub(super) fn find(variables: Variables, process: Process) -> Result<Option<Self>> {
         let is_set = |name: &str| variables(name).is_some();
-        // A batch script has SLURM_PROCID and SLURM_NTASKS too, though it is one process. So is
-        // the shell of `srun --pty`.
-        let is_srun_task = is_set("SLURM_PROCID")
-            && (is_set("SLURM_STEP_ID") || is_set("SLURM_STEP_NUM_TASKS"))
-            && !is_set("SLURM_PTY_PORT");
+        let is_srun_task = slurm::is_task(variables, process);
         let names = if is_set("RANK") && is_set("WORLD_SIZE") {
             ["RANK", "WORLD_SIZE", "LOCAL_RANK"]
         } else if is_srun_task && is_set("SLURM_STEP_NUM_TASKS") {
@@ -138,10 +135,10 @@ fn address(variables: Variables) -> Result<(String, u16)> {
         .filter(|host| !host.is_empty())
         .or_else(|| is_one_node.then(|| Ipv4Addr::LOCALHOST.to_string()))
         .ok_or_else(|| {
-            Error::input("MASTER_ADDR must name the first rank's node; scripts/train.sbatch shows how under Slurm")
+            Error::input("MASTER_ADDR must name the first rank's node; scripts/train.sbatch shows how under Slurm. To train alone, add --ranks 1")
         })?;
     // Jobs that share a node get different ports, below those that Linux hands out.
-    let step = number::<u64>(variables, "SLURM_STEP_ID")?.unwrap_or(0) % 10;
+    let step = u64::from(slurm::step(variables).unwrap_or(0) % 10);
     let of_job = number::<u64>(variables, "SLURM_JOB_ID")?
         .map(|job| 20_000 + (job % 1000 * 10 + step) as u16);
     let port = number(variables, "MASTER_PORT")?
@@ -172,13 +169,22 @@ mod tests {
     const TORCHRUN: &str = "RANK=5 WORLD_SIZE=8 LOCAL_RANK=1 MASTER_ADDR=node1 MASTER_PORT=29500";
     const BATCH: &str = "SLURM_JOB_ID=71234 SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NTASKS=8";
     const SRUN: &str = "SLURM_JOB_ID=71234 SLURM_PROCID=3 SLURM_LOCALID=1 SLURM_NTASKS=8 SLURM_STEP_ID=2 SLURM_STEP_NUM_TASKS=4";
+    const FIRST: &str = "SLURM_JOB_ID=71234 SLURM_PROCID=0 SLURM_NODEID=0 SLURM_TASK_PID=5 SLURM_GTIDS=0,1 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_TASKS_PER_NODE=2 MASTER_ADDR=n";
 
-    /// A later assignment wins.
+    /// A later assignment wins. The process has the id 7, and a terminal if `TTY` is set.
     fn find(assignments: &str) -> Result<Option<Seat>> {
-        Seat::find(&|name| {
+        let variables = |name: &str| {
             let mut pairs = assignments.rsplit(' ').filter_map(|a| a.split_once('='));
             Some(pairs.find(|pair| pair.0 == name)?.1.to_owned())
-        })
+        };
+        let has_terminal = variables("TTY").is_some();
+        Seat::find(
+            &variables,
+            Process {
+                id: 7,
+                has_terminal,
+            },
+        )
     }
 
     #[test]
@@ -192,6 +198,21 @@ mod tests {
             (
                 format!("{SRUN} SLURM_STEP_NUM_NODES=1 WORLD_SIZE=4"),
                 "3/4 1 127.0.0.1:22342 None",
+            ),
+            (
+                format!("{BATCH} SLURM_STEP_ID=-5 {TORCHRUN}"),
+                "5/8 1 node1:29500 None",
+            ),
+            // `srun` within the shell of `srun --pty`, or within a job that was submitted there.
+            (format!("{FIRST} SLURM_PTY_PORT=1"), "0/2 0 n:22340 None"),
+            (
+                format!("{FIRST} SLURM_GTIDS=0 SLURM_STEP_TASKS_PER_NODE=1(x2)"),
+                "0/2 0 n:22340 None",
+            ),
+            // `srun --pty guardsmith`.
+            (
+                format!("{FIRST} SLURM_PTY_PORT=1 TTY= SLURM_TASK_PID=7"),
+                "0/2 0 n:22340 None",
             ),
         ] {
             let seat = find(&environment).unwrap().unwrap();
@@ -210,8 +231,19 @@ mod tests {
 
     #[test]
     fn a_process_that_no_launcher_multiplied_is_alone() {
-        let shell = format!("{SRUN} SLURM_PTY_PORT=1");
-        for environment in ["", "RANK=high", "RANK=0 WORLD_SIZE=1", BATCH, &shell] {
+        let shell = format!("{FIRST} SLURM_PTY_PORT=1");
+        for environment in [
+            "",
+            "RANK=high",
+            "RANK=0 WORLD_SIZE=1",
+            BATCH,
+            &format!("{BATCH} SLURM_STEP_ID=-5"),
+            &format!("{BATCH} SLURM_STEP_ID=4294967290"),
+            &format!("{shell} TTY="),
+            // Batch scripts that were submitted from that shell.
+            &format!("{shell} SLURM_STEP_ID=-5"),
+            &format!("{shell} SLURM_GTIDS=0"),
+        ] {
             assert_eq!(find(environment).unwrap(), None, "{environment}");
         }
     }

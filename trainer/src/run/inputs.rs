@@ -29,6 +29,7 @@ pub(crate) struct Inputs {
 impl Inputs {
     pub(crate) fn prepare(config: &Config, progress: &dyn Progress) -> Result<Self> {
         let placement = Placement::resolve(config.device, config.model.precision)?;
+        config.device.check_uses_given_gpus()?;
         if let Some(warning) = config.device.idle_gpu_warning() {
             progress.note(&warning);
         }

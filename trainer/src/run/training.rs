@@ -87,7 +87,7 @@ impl Run<'_> {
         let has_time = (settings.max_minutes).is_none_or(|minutes| seconds < 60.0 * minutes);
         if step < settings.max_steps && !has_time {
             self.progress.note(&format!(
-                "stopping after step {step}: train.max_minutes is used up"
+                "stopping after step {step}: train.max_minutes is used up; to go on, raise it and add --resume"
             ));
         }
         step < settings.max_steps && has_time

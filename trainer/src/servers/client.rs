@@ -71,6 +71,13 @@ impl Client {
         bad_reply(&self.endpoint, fault)
     }
 
+    /// For a server of unknown state. Loading an adapter pauses none.
+    pub(super) fn wake(&self) {
+        if !self.version.as_ref().is_some_and(|last| last.is_adapter) {
+            self.dialect.wake(&self.impatient);
+        }
+    }
+
     /// Whether the server answers at all, and soon.
     pub(super) fn knock(&self) -> Result<()> {
         let query = Query {

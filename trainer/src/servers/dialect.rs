@@ -66,6 +66,9 @@ pub(super) trait Dialect: Sync {
     /// Replaces the weights, names them, and forgets the prefixes that the old ones computed.
     fn load_weights(&self, endpoint: &Endpoint, version: &Version) -> Result<()>;
 
+    /// Ends a pause that a load left, when its run was killed or its connection lost.
+    fn wake(&self, _endpoint: &Endpoint) {}
+
     /// Both servers key cached prefixes by adapter, so one of a new name meets no stale ones.
     fn load_adapter(&self, endpoint: &Endpoint, version: &Version) -> Result<()>;
 

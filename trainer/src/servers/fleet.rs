@@ -67,6 +67,7 @@ impl Fleet {
     pub(super) fn check(&mut self, prompt: &[u32]) -> Result<()> {
         let everyone = (0..self.members.len()).collect();
         self.visit(everyone, |member| {
+            member.client.wake();
             member.client.weigh(&[prompt], &[0]).map(drop)
         });
         self.check_any_left()
@@ -224,6 +225,7 @@ impl Member {
         temperature: f64,
     ) -> guardsmith_endpoint::Result<()> {
         if self.fault.is_some() {
+            self.client.wake();
             self.client.knock()?;
         }
         self.client.load(version)?;

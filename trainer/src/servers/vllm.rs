@@ -54,10 +54,20 @@ impl Dialect for Vllm {
 
     fn load_weights(&self, endpoint: &Endpoint, version: &Version) -> Result<()> {
         let reload = json!({"method": "reload_weights", "kwargs": {"weights_path": version.path}});
-        endpoint.command("collective_rpc", &reload)?;
+        // On a GPU the KV cache fills the memory, and a reload may borrow from it only in a pause.
+        let loaded = (endpoint.command("pause", &json!({})))
+            .and_then(|()| endpoint.command("collective_rpc", &reload));
+        // Even after a failure, as a paused server refuses every request.
+        let resumed = endpoint.command("resume", &json!({}));
+        loaded.and(resumed)?;
         confirm(endpoint, "reset_prefix_cache", &json!({}))?;
         let name = json!({"new_version": version.name});
         confirm(endpoint, "update_weight_version", &name)
+    }
+
+    fn wake(&self, endpoint: &Endpoint) {
+        // A server that is down, or only for adapters, has no such route and no pause.
+        let _ = endpoint.command("resume", &json!({}));
     }
 
     fn load_adapter(&self, endpoint: &Endpoint, version: &Version) -> Result<()> {

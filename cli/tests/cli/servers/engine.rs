@@ -18,6 +18,7 @@ pub(super) struct Engine {
     base: Decoder,
     pub(super) adapters: HashMap<String, Decoder>,
     pub(super) version: String,
+    pub(super) is_paused: bool,
 }
 
 /// One sequence to continue.
@@ -47,6 +48,7 @@ impl Engine {
             base: load(&tiny_model("llama"), placement),
             adapters: HashMap::new(),
             version: "default".into(),
+            is_paused: false,
         }
     }
 

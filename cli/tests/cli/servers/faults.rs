@@ -99,6 +99,21 @@ fn a_server_that_was_started_wrongly_is_told_how() {
 }
 
 #[test]
+fn a_pause_outlasts_neither_a_failed_load_nor_a_killed_run() {
+    let workspace = Workspace::new();
+    let server = Server::start("vllm", |call| match call.route {
+        "/collective_rpc" if call.syncs == 1 => refusal(500, "the load failed"),
+        _ => call.serve(),
+    });
+    let command = train("run", &[&server], "--resume --set servers.retries=0");
+    says(&workspace, 1, &command, &["the load failed"]);
+    assert!(!server.engine.lock().unwrap().is_paused);
+
+    server.engine.lock().unwrap().is_paused = true;
+    workspace.run(&command);
+}
+
+#[test]
 fn a_passing_fault_is_retried() {
     let workspace = Workspace::new();
     let rollouts = AtomicUsize::new(0);

@@ -24,7 +24,13 @@ pub(super) fn answer(kind: &str, engine: &mut Engine, route: &str, body: &Value)
 fn vllm(engine: &mut Engine, route: &str, body: &Value) -> Outcome {
     let text = |name: &str| body[name].as_str().unwrap();
     match route {
+        "/v1/completions" if engine.is_paused => Err(refusal(503, "paused")),
         "/v1/completions" => completions(engine, body),
+        "/pause" | "/resume" => {
+            engine.is_paused = route == "/pause";
+            Ok(json!({"status": format!("{}d", &route[1..])}))
+        }
+        "/collective_rpc" if !engine.is_paused => Err(refusal(500, "the KV cache leaves no room")),
         "/collective_rpc" => {
             check(body, &json!({"method": "reload_weights"}), "kwargs")?;
             check(&body["kwargs"], &json!({}), "weights_path")?;
