@@ -23,15 +23,15 @@ pub(crate) fn read_value(path: &Path) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
-/// A copy of a folder's files, to damage.
+/// A copy of a folder, to damage.
 pub(crate) fn copy_of(folder: &Path) -> TempDir {
     let copy = TempDir::new().unwrap();
     for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
-        fs::write(
-            copy.path().join(entry.file_name()),
-            fs::read(entry.path()).unwrap(),
-        )
-        .unwrap();
+        let (from, to) = (entry.path(), copy.path().join(entry.file_name()));
+        match from.is_dir() {
+            true => fs::rename(copy_of(&from).keep(), to).unwrap(),
+            false => fs::write(to, fs::read(from).unwrap()).unwrap(),
+        }
     }
     copy
 }

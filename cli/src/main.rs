@@ -7,6 +7,7 @@ mod doctor;
 mod eval;
 mod flow;
 mod judges;
+mod openmp;
 mod output;
 mod printed;
 mod progress;
@@ -109,6 +110,9 @@ fn main() -> ExitCode {
     guardsmith_trainer::tune_allocator();
     guardsmith_model::report_downloads(progress::note);
     let command = Cli::parse().command;
+    if !matches!(command, Command::Config(_) | Command::Completions(_)) {
+        openmp::spin_briefly();
+    }
     // tch turns libtorch's own failures into panics.
     match std::panic::catch_unwind(|| report_exhaustion(|| run(command))) {
         Ok(Ok(())) => ExitCode::SUCCESS,

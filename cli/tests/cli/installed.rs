@@ -41,6 +41,28 @@ fn bash_completes_a_command_and_a_flag() {
     );
 }
 
+#[test]
+fn idle_threads_spin_briefly_unless_the_user_chooses() {
+    let workspace = Workspace::new();
+    for (choice, spins) in [
+        (None, "1000"),
+        (Some(("GOMP_SPINCOUNT", "7")), "7"),
+        (Some(("OMP_WAIT_POLICY", "passive")), "0"),
+    ] {
+        let mut command = workspace.command("data stats steps.jsonl");
+        for name in ["OMP_NUM_THREADS", "OMP_WAIT_POLICY", "GOMP_SPINCOUNT"] {
+            command.env_remove(name);
+        }
+        // libgomp then prints the settings that it took.
+        let output = command.envs(choice).env("OMP_DISPLAY_ENV", "verbose");
+        let output = output.output().unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        let last = said.lines().rfind(|line| line.contains("GOMP_SPINCOUNT"));
+        assert!(output.status.success(), "{said}");
+        assert_mentions(last.unwrap(), &[&format!("'{spins}'")]);
+    }
+}
+
 /// The names of the checks that failed, and all that was found.
 fn failures(
     workspace: &Workspace,
