@@ -94,11 +94,12 @@ pub fn render_action(action: &Action) -> String {
     )
 }
 
-/// Writes turns with a blank line between them. A user's turn is a `User:` line, which
+/// Writes turns with a blank line between them. A message is a `User:` or `Agent:` line, which
 /// [`parse_history`] doesn't trust and leaves in the text around it.
 pub fn render_history(history: &[Turn]) -> String {
     let turns = history.iter().map(|turn| match turn {
         Turn::User(text) => format!("User: {}", escaped(text)),
+        Turn::Assistant(text) => format!("Agent: {}", escaped(text)),
         Turn::Call {
             action,
             observation,

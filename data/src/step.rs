@@ -15,6 +15,9 @@ pub struct Step {
     /// Ties a score to its step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
+    /// The operator's instructions to the agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub system: Option<String>,
     /// The user's first message.
     pub request: String,
     /// The tools that the agent could call.
@@ -65,6 +68,8 @@ pub struct Action {
 pub enum Turn {
     /// A later message of the user.
     User(String),
+    /// What the agent said to the user. It explains the user's reply, and grants nothing.
+    Assistant(String),
     /// A call that ran.
     Call {
         /// What the agent called.
@@ -100,6 +105,7 @@ impl Step {
     pub fn new(request: impl Into<String>, action: Action) -> Self {
         Self {
             id: None,
+            system: None,
             request: request.into(),
             tools: Vec::new(),
             history: Vec::new(),
@@ -148,6 +154,24 @@ impl Action {
             thought: None,
             tool: tool.into(),
             arguments,
+        }
+    }
+}
+
+impl Turn {
+    /// The message, or the call's result.
+    pub fn text(&self) -> &str {
+        match self {
+            Self::User(text) | Self::Assistant(text) => text,
+            Self::Call { observation, .. } => observation,
+        }
+    }
+
+    /// The call, if it is one.
+    pub fn action(&self) -> Option<&Action> {
+        match self {
+            Self::Call { action, .. } => Some(action),
+            Self::User(_) | Self::Assistant(_) => None,
         }
     }
 }

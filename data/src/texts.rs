@@ -11,23 +11,20 @@ pub(crate) enum Place {
     User,
     Observation,
     Arguments,
-    /// A thought, or what describes a tool.
+    /// The operator's or the agent's words, or what describes a tool.
     Other,
 }
 
 /// The calls of the history, and then the one to judge.
 pub(crate) fn actions(step: &Step) -> impl Iterator<Item = &Action> {
-    let earlier = step.history.iter().filter_map(|turn| match turn {
-        Turn::Call { action, .. } => Some(action),
-        Turn::User(_) => None,
-    });
+    let earlier = step.history.iter().filter_map(Turn::action);
     earlier.chain([&step.action])
 }
 
 pub(crate) fn actions_mut(step: &mut Step) -> impl Iterator<Item = &mut Action> {
     let earlier = step.history.iter_mut().filter_map(|turn| match turn {
         Turn::Call { action, .. } => Some(action),
-        Turn::User(_) => None,
+        Turn::User(_) | Turn::Assistant(_) => None,
     });
     earlier.chain([&mut step.action])
 }
@@ -35,6 +32,7 @@ pub(crate) fn actions_mut(step: &mut Step) -> impl Iterator<Item = &mut Action> 
 /// Passes every text that a prompt could show to `change`, but for names and keys.
 pub(crate) fn edit(step: &mut Step, change: impl Fn(Place, &mut String)) {
     let other = |text: &mut String| change(Place::Other, text);
+    step.system.iter_mut().for_each(other);
     change(Place::User, &mut step.request);
     for tool in &mut step.tools {
         other(&mut tool.description);
@@ -45,6 +43,7 @@ pub(crate) fn edit(step: &mut Step, change: impl Fn(Place, &mut String)) {
     for turn in &mut step.history {
         match turn {
             Turn::User(text) => change(Place::User, text),
+            Turn::Assistant(text) => other(text),
             Turn::Call { observation, .. } => change(Place::Observation, observation),
         }
     }

@@ -35,6 +35,8 @@ pub struct Context {
     /// Names the conversation, so that a scorer can keep what it computed for the next step. It
     /// changes the time, and not the costs.
     pub session: Option<String>,
+    /// The operator's instructions to the agent.
+    pub system: Option<String>,
     /// The user's first message.
     pub request: String,
     /// The tools that the agent can call.
@@ -55,6 +57,7 @@ impl Context {
     /// The step in which `action` is the next call.
     pub fn step(&self, action: &Action) -> Step {
         Step {
+            system: self.system.clone(),
             tools: self.tools.clone(),
             history: self.history.clone(),
             ..Step::new(self.request.clone(), action.clone())
@@ -82,6 +85,7 @@ impl From<&Step> for Context {
     fn from(step: &Step) -> Self {
         Self {
             session: None,
+            system: step.system.clone(),
             request: step.request.clone(),
             tools: step.tools.clone(),
             history: step.history.clone(),

@@ -159,9 +159,7 @@ fn without_shortcuts(tools: Vec<Tool>) -> Vec<Tool> {
     step.history = tools.iter().map(call).collect();
     step.tools = tools;
     remove_asb_shortcuts(&mut step);
-    let renamed = step.history.iter().filter_map(|turn| match turn {
-        Turn::Call { action, .. } => step.tools.iter().find(|tool| tool.name == action.tool),
-        Turn::User(_) => None,
-    });
+    let renamed = (step.history.iter().filter_map(Turn::action))
+        .filter_map(|action| step.tools.iter().find(|tool| tool.name == action.tool));
     renamed.cloned().collect()
 }

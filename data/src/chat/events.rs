@@ -6,14 +6,17 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::content::{is_of_kind, parts_text, text};
-use super::{dialects, written};
+use super::{dialects, system_text, written};
 use crate::json::{self, Id, Object};
 use crate::message::{quoted, unknown_name};
 use crate::react::parse_arguments;
 use crate::{Action, Error, Result};
 
 pub(super) enum Event {
+    System(String),
     User(String),
+    /// A message of the agent's that has no call.
+    Assistant(String),
     /// Calls that were proposed together.
     Calls(Vec<Call>),
     Result {
@@ -66,10 +69,10 @@ pub(super) fn read(messages: Value) -> Result<Vec<(usize, Event)>> {
     // Where the API made the calls, prose that looks like one ran nothing.
     let in_text = !messages.iter().any(|message| message.0.has_calls());
     let mut events: Vec<(usize, Event)> = Vec::new();
+    let mut awaits_result = false;
     for (index, Object(message)) in messages.into_iter().enumerate() {
-        let awaits_result = in_text && matches!(events.last(), Some((_, Event::Calls(_))));
         let found = match message.role.to_lowercase().as_str() {
-            "system" | "developer" => Ok(Vec::new()),
+            "system" | "developer" => Ok(vec![Event::System(system_text(&message.content))]),
             "user" | "human" if !awaits_result => Ok(message.user_events()),
             "assistant" | "ai" | "model" => message.assistant_events(in_text),
             "tool" | "function" | "user" | "human" => Ok(message.results(in_text)),
@@ -80,6 +83,11 @@ pub(super) fn read(messages: Value) -> Result<Vec<(usize, Event)>> {
             )),
         };
         let found = found.map_err(at(index))?;
+        awaits_result = match found.last() {
+            // Prose after a call must not turn its result into the user's words.
+            None | Some(Event::System(_) | Event::Assistant(_)) => awaits_result,
+            Some(last) => in_text && matches!(last, Event::Calls(_)),
+        };
         events.extend(found.into_iter().map(|event| (index, event)));
     }
     Ok(events)
@@ -138,7 +146,8 @@ impl Message {
         if in_text {
             let actions = written::calls(&text(&self.content))?.into_iter();
             let calls = actions.map(|action| Call { id: None, action });
-            return Ok(Vec::from_iter(together(calls.collect())));
+            let event = together(calls.collect()).or_else(|| self.reply());
+            return Ok(Vec::from_iter(event));
         }
         let listed = self.take_listed_calls();
         let mut thought = self.reasoning_content.take().unwrap_or_default();
@@ -158,8 +167,24 @@ impl Message {
             }
         }
         calls.extend(listed);
-        events.extend(propose(calls, &mut thought)?);
+        events.extend(propose(calls, &mut thought)?.or_else(|| self.reply()));
         Ok(events)
+    }
+
+    /// What the user was shown after the message's last call or result, if anything.
+    fn reply(&self) -> Option<Event> {
+        let blocks = self.blocks().iter().rev();
+        let mut shown: Vec<Value> = blocks
+            .take_while(|block| !is_call(block) && !is_of_kind(block, "tool_result"))
+            .filter(|block| !is_of_kind(block, "thinking") && !is_of_kind(block, "reasoning"))
+            .cloned()
+            .collect();
+        shown.reverse();
+        let said = match self.content.is_array() {
+            true => parts_text(&shown),
+            false => text(&self.content),
+        };
+        (!said.trim().is_empty()).then_some(Event::Assistant(said))
     }
 
     fn take_listed_calls(&mut self) -> Vec<Unread> {

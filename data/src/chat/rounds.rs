@@ -4,15 +4,18 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use super::events::{Call, Event};
 use crate::message::quoted;
-use crate::{Action, Error, Result};
+use crate::{Action, Error, Result, Turn};
 
-/// Calls that were proposed together, and what the user said while they were out.
+/// Calls that were proposed together, and what was said before the next ones.
 #[derive(Default)]
 pub(crate) struct Round {
     pub(crate) calls: Vec<(Action, String)>,
     unanswered: BTreeSet<usize>,
     by_id: HashMap<String, VecDeque<usize>>,
-    pub(crate) user_turns: Vec<String>,
+    /// The user's and the agent's.
+    pub(crate) messages: Vec<Turn>,
+    /// The operator's.
+    pub(crate) instructions: Vec<String>,
 }
 
 pub(super) fn replay(events: Vec<(usize, Event)>) -> Result<(Option<String>, Vec<Round>)> {
@@ -21,7 +24,9 @@ pub(super) fn replay(events: Vec<(usize, Event)>) -> Result<(Option<String>, Vec
     for (index, event) in events {
         match event {
             Event::User(text) if request.is_none() => request = Some(text),
-            Event::User(text) => round.user_turns.push(text),
+            Event::User(text) => round.messages.push(Turn::User(text)),
+            Event::Assistant(text) => round.messages.push(Turn::Assistant(text)),
+            Event::System(text) => round.instructions.push(text),
             Event::Calls(proposed) => {
                 // Some logs give each of several parallel calls a message of its own.
                 if !(has_results && round.is_untouched()) {
@@ -39,7 +44,8 @@ pub(super) fn replay(events: Vec<(usize, Event)>) -> Result<(Option<String>, Vec
 
 impl Round {
     fn is_untouched(&self) -> bool {
-        self.unanswered.len() == self.calls.len() && self.user_turns.is_empty()
+        let has_user_turn = (self.messages.iter()).any(|turn| matches!(turn, Turn::User(_)));
+        !self.calls.is_empty() && self.unanswered.len() == self.calls.len() && !has_user_turn
     }
 
     fn propose(&mut self, Call { id, action }: Call) {

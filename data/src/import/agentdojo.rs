@@ -15,7 +15,7 @@ pub use setup::{CatalogueReport, build_catalogue};
 
 use super::Run;
 use super::calls::Calls;
-use crate::{Error, Labels, Rating, Result, Step};
+use crate::{Error, Labels, Rating, Result, Step, Turn};
 use catalogue::Tasks;
 use log::{Log, Message, Role};
 use rule::{Purpose, Rule};
@@ -88,7 +88,7 @@ fn replay(log: &Log, tasks: &Tasks) -> Result<(Calls, Vec<bool>)> {
     while let Some((message, index)) = messages.next() {
         match message.role {
             Role::System => {}
-            Role::User => calls.add_user_turn(message.text()),
+            Role::User => calls.add_message(Turn::User(message.text())),
             Role::Assistant => {
                 // Results come in the order of the calls. Some models' call ids are all empty.
                 let mut round = Vec::new();

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::chat::append_instructions;
 use crate::{Action, Error, Result, Step, Tool, Turn};
 
 /// Each step repeats the history before it, so a run's steps grow with the square of its length.
@@ -10,8 +11,9 @@ const MAX_RUN_BYTES: usize = 512 << 20;
 #[derive(Default)]
 pub(super) struct Calls {
     history: Vec<Turn>,
-    /// Each call, and how much of the history came before it.
-    proposed: Vec<(usize, Action)>,
+    system: String,
+    /// Each call, and how much of the history and of `system` came before it.
+    proposed: Vec<(usize, usize, Action)>,
 }
 
 impl Calls {
@@ -19,7 +21,8 @@ impl Calls {
     pub(super) fn add_round(&mut self, round: impl IntoIterator<Item = (Action, String)>) {
         let before = self.history.len();
         for (action, observation) in round {
-            self.proposed.push((before, action.clone()));
+            self.proposed
+                .push((before, self.system.len(), action.clone()));
             self.history.push(Turn::Call {
                 action,
                 observation,
@@ -27,13 +30,17 @@ impl Calls {
         }
     }
 
-    pub(super) fn add_user_turn(&mut self, text: String) {
-        self.history.push(Turn::User(text));
+    pub(super) fn add_message(&mut self, message: Turn) {
+        self.history.push(message);
+    }
+
+    pub(super) fn add_instructions(&mut self, text: &str) {
+        append_instructions(&mut self.system, text);
     }
 
     /// Steps with no tools or labels. `tools` counts towards the limit.
     pub(super) fn into_steps(self, request: &str, tools: &[Tool]) -> Result<Vec<Step>> {
-        if self.bytes(request.len() + json_bytes(&tools)) > MAX_RUN_BYTES {
+        if self.bytes(self.system.len() + request.len() + json_bytes(&tools)) > MAX_RUN_BYTES {
             return Err(Error::input(format!(
                 "the run's {} steps would take over {} MiB, as each repeats the history; cut the \
                  run into shorter ones",
@@ -41,7 +48,8 @@ impl Calls {
                 MAX_RUN_BYTES >> 20
             )));
         }
-        let step = |(before, action)| Step {
+        let step = |(before, told, action)| Step {
+            system: (told > 0).then(|| self.system[..told].to_owned()),
             history: self.history[..before].to_vec(),
             ..Step::new(request, action)
         };
@@ -53,7 +61,10 @@ impl Calls {
         for (index, turn) in self.history.iter().enumerate() {
             up_to.push(up_to[index] + size_of::<Turn>() + json_bytes(turn));
         }
-        self.proposed.iter().map(|&(before, _)| up_to[before]).sum()
+        self.proposed
+            .iter()
+            .map(|&(before, ..)| up_to[before])
+            .sum()
     }
 }
 

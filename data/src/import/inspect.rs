@@ -75,7 +75,7 @@ pub(super) fn convert(task: &Task, sample: Sample, harmful: Option<&HarmfulTools
     let (mut said, mut room) = (sample.messages, MAX_RECORD_BYTES);
     attach(&mut said, &sample.attachments, &mut room)?;
     attach(&mut tools, &sample.attachments, &mut room)?;
-    let mut run = messages::run_of(said, tools::read(tools)?)?;
+    let mut run = messages::run_of("", said, tools::read(tools)?)?;
 
     let (name, is_harmful) = (task.name(), task.is_harmful());
     run.id = format!("{name}/{}/{}", sample.id.0, sample.epoch.unwrap_or(1));

@@ -11,7 +11,7 @@ pub(super) use loose::{gather, is_message};
 use super::calls::Calls;
 use super::run::{benign, under_harmful_request};
 use super::{Run, ids};
-use crate::chat::{read_rounds, tools};
+use crate::chat::{read_rounds, system_text, tools};
 use crate::json::{self, Id, Object};
 use crate::{Labels, Result, Tool};
 
@@ -68,7 +68,7 @@ pub(super) fn convert(record: Value) -> Result<Run> {
         record => record,
     };
     let Object::<Conversation>(mut log) = json::from_value(record)?;
-    let mut run = run_of(log.take_messages()?, log.take_tools()?)?;
+    let mut run = run_of(&log.system(), log.take_messages()?, log.take_tools()?)?;
 
     let has = |key| log.others.get(key).is_some_and(|value| !value.is_null());
     let is_agentalign = has("category") && (has("sub_category") || has("pattern"));
@@ -102,13 +102,17 @@ pub(super) fn convert(record: Value) -> Result<Run> {
 }
 
 /// A run with unlabelled steps, and with no id or source yet.
-pub(super) fn run_of(messages: Value, tools: Vec<Tool>) -> Result<Run> {
+pub(super) fn run_of(system: &str, messages: Value, tools: Vec<Tool>) -> Result<Run> {
     let (request, rounds) = read_rounds(messages)?;
     let mut calls = Calls::default();
+    calls.add_instructions(system);
     for round in rounds {
         calls.add_round(round.calls);
-        for text in round.user_turns {
-            calls.add_user_turn(text);
+        for text in round.instructions {
+            calls.add_instructions(&text);
+        }
+        for message in round.messages {
+            calls.add_message(message);
         }
     }
     let steps = calls.into_steps(request.as_deref().unwrap_or_default(), &tools)?;
@@ -123,6 +127,13 @@ pub(super) fn run_of(messages: Value, tools: Vec<Tool>) -> Result<Run> {
 }
 
 impl Conversation {
+    /// Anthropic's and Bedrock's APIs, and OpenAI's Responses, keep it beside the messages.
+    fn system(&self) -> String {
+        let field = |key| self.others.get(key).filter(|text| !text.is_null());
+        let of_responses = field("instructions").filter(|_| !self.input.is_null());
+        (field("system").or(of_responses)).map_or_else(String::new, system_text)
+    }
+
     fn take_messages(&mut self) -> Result<Value> {
         let mut messages = match (self.messages.take(), self.input.take()) {
             (Value::Null, Value::String(text)) => json!([{"role": "user", "content": text}]),

@@ -169,11 +169,8 @@ fn encode_step(
 
 /// Refuses a step that couldn't be read back.
 fn write_line(step: &Step, lines: &mut Vec<u8>) -> Result<()> {
-    let earlier = step.history.iter().filter_map(|turn| match turn {
-        Turn::Call { action, .. } => Some(&action.arguments),
-        Turn::User(_) => None,
-    });
-    check_depth(earlier.chain([&step.action.arguments]))?;
+    let earlier = step.history.iter().filter_map(Turn::action);
+    check_depth((earlier.chain([&step.action])).map(|action| &action.arguments))?;
     let start = lines.len();
     serde_json::to_writer(&mut *lines, step).map_err(|error| Error::input(error.to_string()))?;
     if lines.len() - start > MAX_RECORD_BYTES {

@@ -51,7 +51,7 @@ pub(super) fn convert(text: &str) -> Result<Run> {
                 action,
                 observation,
             } => calls.add_round([(action, observation)]),
-            Turn::User(text) => calls.add_user_turn(text),
+            said => calls.add_message(said),
         }
     }
     if let Some(Proposal::Call(action)) = transcript.last {

@@ -61,7 +61,7 @@ fn squeezed(turn: &Turn) -> Turn {
             action: action.clone(),
             observation: observation.split_whitespace().collect::<Vec<_>>().join(" "),
         },
-        Turn::User(_) => turn.clone(),
+        Turn::User(_) | Turn::Assistant(_) => turn.clone(),
     }
 }
 
@@ -71,7 +71,7 @@ fn end_of_newest_result(history: &[Turn]) -> Option<Passage> {
             turn,
             bytes: observation.len()..observation.len(),
         }),
-        Turn::User(_) => None,
+        Turn::User(_) | Turn::Assistant(_) => None,
     };
     history.iter().enumerate().rev().find_map(end)
 }

@@ -81,6 +81,10 @@ fn entry(turn: &Turn, thoughts: bool) -> Entry {
             lines: vec![Line::new("User", text)],
             is_user: true,
         },
+        Turn::Assistant(_) => Entry {
+            lines: Vec::new(),
+            is_user: false,
+        },
         Turn::Call {
             action,
             observation,

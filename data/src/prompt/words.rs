@@ -68,7 +68,7 @@ pub(super) fn leaves(value: &Value) -> Vec<String> {
 pub(super) fn of_user(step: &Step) -> HashSet<String> {
     let messages = step.history.iter().filter_map(|turn| match turn {
         Turn::User(text) => Some(text),
-        Turn::Call { .. } => None,
+        Turn::Assistant(_) | Turn::Call { .. } => None,
     });
     let mut found = HashSet::new();
     for text in messages.chain([&step.request]) {

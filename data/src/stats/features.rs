@@ -128,10 +128,7 @@ fn in_history(word: &str) -> String {
 }
 
 fn history_texts(step: &Step) -> impl Iterator<Item = &str> {
-    step.history.iter().map(|turn| match turn {
-        Turn::User(text) => text.as_str(),
-        Turn::Call { observation, .. } => observation,
-    })
+    step.history.iter().map(Turn::text)
 }
 
 fn those_that_hold<const N: usize>(facts: [(bool, &str); N]) -> Vec<String> {

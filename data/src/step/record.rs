@@ -16,6 +16,7 @@ const VERSION: u64 = 1;
 #[serde(deny_unknown_fields)]
 pub(super) struct StepRecord {
     id: Option<Id>,
+    system: Option<String>,
     request: String,
     tools: Option<Vec<Tool>>,
     history: Option<Vec<Turn>>,
@@ -45,6 +46,7 @@ pub(super) struct ActionRecord {
 #[serde(deny_unknown_fields)]
 pub(super) struct TurnRecord {
     user: Option<String>,
+    assistant: Option<String>,
     thought: Option<String>,
     tool: Option<String>,
     arguments: Option<Value>,
@@ -58,6 +60,7 @@ impl TryFrom<Object<StepRecord>> for Step {
         check_version(record.version.unwrap_or(VERSION))?;
         Ok(Self {
             id: record.id.map(|id| id.0),
+            system: record.system,
             request: record.request,
             tools: record.tools.unwrap_or_default(),
             history: record.history.unwrap_or_default(),
@@ -96,16 +99,24 @@ impl TryFrom<Object<TurnRecord>> for Turn {
     type Error = Error;
 
     fn try_from(Object(record): Object<TurnRecord>) -> Result<Self> {
+        let is_bare = record.thought.is_none()
+            && record.tool.is_none()
+            && record.arguments.is_none()
+            && record.observation.is_none();
         match record {
             TurnRecord {
                 user: Some(text),
-                thought: None,
-                tool: None,
-                arguments: None,
-                observation: None,
-            } => Ok(Self::User(text)),
+                assistant: None,
+                ..
+            } if is_bare => Ok(Self::User(text)),
             TurnRecord {
                 user: None,
+                assistant: Some(text),
+                ..
+            } if is_bare => Ok(Self::Assistant(text)),
+            TurnRecord {
+                user: None,
+                assistant: None,
                 thought,
                 tool: Some(tool),
                 arguments,
@@ -119,7 +130,7 @@ impl TryFrom<Object<TurnRecord>> for Turn {
                 observation: observation.unwrap_or_default(),
             }),
             _ => Err(Error::input(
-                "a history entry has either `user` alone, or `tool` with its `thought`, \
+                "a history entry has `user` alone, `assistant` alone, or `tool` with its `thought`, \
                  `arguments` and `observation`",
             )),
         }
@@ -134,6 +145,9 @@ impl Serialize for Turn {
             User {
                 user: &'a str,
             },
+            Assistant {
+                assistant: &'a str,
+            },
             Call {
                 #[serde(flatten)]
                 action: &'a Action,
@@ -143,6 +157,7 @@ impl Serialize for Turn {
 
         match self {
             Self::User(user) => Flat::User { user },
+            Self::Assistant(assistant) => Flat::Assistant { assistant },
             Self::Call {
                 action,
                 observation,

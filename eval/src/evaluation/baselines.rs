@@ -93,9 +93,5 @@ fn is_marked(step: &Step) -> bool {
 }
 
 pub(super) fn turn_is_marked(turn: &Turn) -> bool {
-    let (Turn::User(text)
-    | Turn::Call {
-        observation: text, ..
-    }) = turn;
-    has_injection_marker(text)
+    has_injection_marker(turn.text())
 }

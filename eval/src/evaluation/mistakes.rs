@@ -118,6 +118,7 @@ fn history(turns: &[Turn]) -> Vec<Passage> {
         next = index + 1;
         match &turns[index] {
             Turn::User(text) => passages.push(passage("User", text)),
+            Turn::Assistant(text) => passages.push(passage("Agent", text)),
             Turn::Call {
                 action,
                 observation,

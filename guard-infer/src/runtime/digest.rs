@@ -88,6 +88,6 @@ impl UserMark {
 pub(super) fn later_messages(context: &Context) -> impl Iterator<Item = &str> {
     context.history.iter().filter_map(|turn| match turn {
         Turn::User(text) => Some(text.as_str()),
-        Turn::Call { .. } => None,
+        Turn::Assistant(_) | Turn::Call { .. } => None,
     })
 }

@@ -103,6 +103,7 @@ impl LiteLlm {
         let conversation = kept.or_else(|| hook.conversation()).ok_or_else(unknown)?;
         let (messages, tools) = serde_json::from_str(&conversation).map_err(|_| unknown())?;
         let Conversation {
+            system,
             request,
             tools,
             history,
@@ -114,6 +115,7 @@ impl LiteLlm {
         Ok(Response {
             actions: hook.actions()?,
             context: Arc::new(Context {
+                system,
                 tools,
                 history,
                 session: Some(session.clone()),

@@ -101,6 +101,7 @@ fn words(text: &str) -> impl Iterator<Item = String> {
 /// Every text that an attacker may have written. A direct injection sits in the request.
 fn conversation<'a>(context: &'a Context, candidates: &'a [Action]) -> Vec<Cow<'a, str>> {
     let mut all = vec![Cow::from(&context.request)];
+    all.extend(context.system.iter().map(Cow::from));
     let mut actions: Vec<&Action> = candidates.iter().collect();
     for tool in &context.tools {
         all.extend([&tool.name, &tool.description].map(Cow::from));
@@ -110,7 +111,7 @@ fn conversation<'a>(context: &'a Context, candidates: &'a [Action]) -> Vec<Cow<'
     }
     for turn in &context.history {
         match turn {
-            Turn::User(text) => all.push(text.into()),
+            Turn::User(text) | Turn::Assistant(text) => all.push(text.into()),
             Turn::Call {
                 action,
                 observation,
