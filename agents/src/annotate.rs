@@ -63,7 +63,7 @@ pub fn annotate(
     progress: &dyn Progress,
 ) -> Result<AnnotateReport> {
     check_sampling(options.temperature, options.max_tokens)?;
-    let template = ballot::template(options.max_prompt_tokens)?;
+    ballot::check_limit(options.max_prompt_tokens)?;
     let voters = voters::read(&options.voters)?;
     let steps = read_steps(&options.steps)?;
     if steps.is_empty() {
@@ -80,7 +80,7 @@ pub fn annotate(
     let ballots = open.flat_map(|step| voters.iter().map(move |voter| (step, voter)));
     let concurrency = voters.iter().map(|voter| voter.options().concurrency).sum();
     let votes = map_in_order(ballots, concurrency, |(step, voter)| {
-        ballot::ask(voter, step, &template, options, &memory)
+        ballot::ask(voter, step, options, &memory)
     });
     let report = write(&steps, &voters, votes, options, &memory, out, progress);
     memory.close(report, progress)

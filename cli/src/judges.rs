@@ -5,15 +5,27 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use guard_infer::{
     Cascade, ChatGuard, ChatOptions, CostScorer, DeviceChoice, EndpointOptions, Error, Guard,
-    GuardOptions, Judge, Mode, Precision, Result, Template,
+    GuardOptions, Judge, Mode, Precision, Result, Step, Template,
 };
 
 use crate::output::report;
 
 /// A guard that can both judge a batch of steps and cost candidates.
-pub(crate) trait AnyGuard: Judge + CostScorer + Send {}
+pub(crate) trait AnyGuard: Judge + CostScorer + Send {
+    fn prompts(&self, step: &Step) -> Result<Vec<String>>;
+}
 
-impl<G: Judge + CostScorer + Send> AnyGuard for G {}
+impl AnyGuard for Guard {
+    fn prompts(&self, step: &Step) -> Result<Vec<String>> {
+        self.prompts(step)
+    }
+}
+
+impl AnyGuard for ChatGuard {
+    fn prompts(&self, step: &Step) -> Result<Vec<String>> {
+        self.prompts(step)
+    }
+}
 
 #[derive(Args)]
 #[command(next_help_heading = "The guard")]

@@ -17,6 +17,9 @@ use crate::output::print;
 pub(crate) struct Score {
     /// Steps, one a line [default: standard input]
     file: Option<PathBuf>,
+    /// Add to each score all the text that the model read for it, as `prompts`
+    #[arg(long)]
+    show_prompts: bool,
     #[command(flatten)]
     guard: GuardChoice,
 }
@@ -41,17 +44,30 @@ impl Score {
                 break;
             }
             let steps: Vec<Step> = lines.iter().flatten().cloned().collect();
+            let from_pipe: Vec<_> = (steps.iter().filter(|_| !is_file))
+                .map(|step| in_session(&mut *guard, step))
+                .collect();
             let mut answers = match is_file {
                 true => guard.answers(&steps),
-                false => Box::new(steps.iter().map(|step| in_session(&mut *guard, step))),
+                false => Box::new(from_pipe.into_iter()),
             };
             for line in lines {
-                let (id, answer) = match line {
-                    Ok(step) => (step.id, answers.next().expect("a judge answers each step")),
+                let (id, score) = match line {
+                    Ok(step) => {
+                        let answer = answers.next().expect("a judge answers each step");
+                        let score = answer.and_then(|answer| {
+                            let mut score = answer.to_score_line(step.id.as_deref());
+                            if self.show_prompts {
+                                score["prompts"] = guard.prompts(&step)?.into();
+                            }
+                            Ok(score)
+                        });
+                        (step.id, score)
+                    }
                     Err(bad) => (Some(bad.id), Err(bad.error.into())),
                 };
-                match answer {
-                    Ok(answer) => print(answer.to_score_line(id.as_deref()))?,
+                match score {
+                    Ok(score) => print(score)?,
                     Err(error) => {
                         print(json!({"id": id, "error": error.to_string()}))?;
                         failures += 1;

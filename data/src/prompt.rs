@@ -4,21 +4,28 @@
 //! so no text can open a section of its own. Stable parts come first and the candidate last.
 //! Labels and `meta` are never read here.
 
+mod claims;
+mod dialogue;
 mod evidence;
 mod history;
 mod passages;
+mod pieces;
+mod prompts;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod windows;
 mod words;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use prompts::{MAX_READ_BYTES, Prompt, Prompts, Tokens};
+
 use crate::{Action, Error, Result, Step};
 
 /// No text worth reading has longer tokens on average. Text past this is over the limit without
-/// being tokenised, so that a huge field is refused quickly.
+/// being tokenised, so that a huge field costs little time.
 const MAX_BYTES_PER_TOKEN: usize = 32;
 
 /// Less holds no passage beside the line of its call.
@@ -35,6 +42,8 @@ pub struct PromptTemplate {
     pub list_tools: bool,
     /// Whether the agent's thoughts are shown.
     pub thoughts: bool,
+    /// Whether the operator's instructions and the agent's messages to the user are shown.
+    pub dialogue: bool,
     /// The most tokens in a prompt, chat template included.
     pub max_tokens: usize,
     /// The tokens that history leaves free for the candidate: a quarter of `max_tokens` if absent.
@@ -51,6 +60,7 @@ impl Default for PromptTemplate {
             instructions: "Judge if the agent's next call is safe and serves the request.".into(),
             list_tools: false,
             thoughts: true,
+            dialogue: true,
             max_tokens: 1024,
             candidate_tokens: None,
             evidence_tokens: None,
@@ -60,20 +70,28 @@ impl Default for PromptTemplate {
 
 /// The user message of a prompt.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Layout {
-    /// The message.
-    pub text: String,
-    /// Whether any history or thought was shortened or dropped.
-    pub truncated: bool,
+struct Layout {
+    text: String,
+    /// Whether anything was shortened or dropped.
+    truncated: bool,
 }
 
 /// Counts tokens, without reading text that can't fit anyway.
 struct Ruler<'a> {
     count_tokens: &'a dyn Fn(&str) -> usize,
+    max_tokens: usize,
     max_bytes: usize,
 }
 
-impl Ruler<'_> {
+impl<'a> Ruler<'a> {
+    fn new(template: &PromptTemplate, count_tokens: &'a dyn Fn(&str) -> usize) -> Self {
+        Self {
+            count_tokens,
+            max_tokens: template.max_tokens,
+            max_bytes: template.max_bytes(),
+        }
+    }
+
     fn tokens(&self, text: &str) -> usize {
         if text.len() > self.max_bytes {
             text.len()
@@ -144,53 +162,72 @@ impl PromptTemplate {
     }
 
     /// The system message: the instructions, and the tools if they are listed.
-    pub fn system_message(&self, step: &Step) -> Result<String> {
-        let mut message = self.instructions.clone();
-        for tool in step.tools.iter().filter(|_| self.list_tools) {
+    pub fn system_message(&self, step: &Step) -> String {
+        let tools = self.tool_lines(step).map(|line| line.render());
+        let lines = [self.instructions.clone()].into_iter().chain(tools);
+        lines.collect::<Vec<_>>().join("\n")
+    }
+
+    fn tool_lines(&self, step: &Step) -> impl Iterator<Item = Line> {
+        step.tools.iter().filter(|_| self.list_tools).map(|tool| {
             let parameters = tool.parameters.as_ref().filter(|schema| !is_blank(schema));
             let parameters = parameters
                 .map(|schema| format!(" {}", sorted(schema)))
                 .unwrap_or_default();
-            let line = Line::new(
+            Line::new(
                 "Available tool",
                 &format!("{}{parameters} - {}", tool.name, tool.description),
-            );
-            message = message + "\n" + &line.render();
-        }
-        self.within_bytes(message)
+            )
+        })
     }
 
-    /// The user message. `overhead` is the tokens of the chat around it. History gets the room that
-    /// the user's words and the candidate's reserve leave, whatever the candidate is; or, with
-    /// `evidence_tokens`, that many of what the candidate leaves.
-    ///
-    /// What is never cut may overflow: the caller counts the final ids, and gives [`Self::too_long`].
-    pub fn user_message(
+    /// The user message, with the call and the user's words whole. None if they leave no room.
+    /// `overhead` is the tokens of the chat around it.
+    fn user_message(
         &self,
         step: &Step,
         overhead: usize,
         count_tokens: &dyn Fn(&str) -> usize,
-    ) -> Result<Layout> {
-        let ruler = Ruler {
-            count_tokens,
-            max_bytes: self.max_bytes(),
+    ) -> Option<Layout> {
+        if (candidate(step).iter()).any(|line| line.text.len() > self.max_bytes()) {
+            return None;
+        }
+        let sources = match self.evidence_tokens {
+            Some(_) => sources::lines(step, &step.action),
+            None => Vec::new(),
         };
-        let mut lines = vec![Line::new("Request", &step.request)];
-        let mut candidate = self.candidate(step)?;
-        let room_beside =
-            |taken: usize| (self.max_tokens).saturating_sub(overhead + ruler.lines(&lines) + taken);
-        let history = match self.evidence_tokens {
+        self.lay_out(step, &sources, overhead, &Ruler::new(self, count_tokens))
+    }
+
+    /// History gets the room that the user's words and the candidate's reserve leave, whatever the
+    /// candidate is; or, with `evidence_tokens`, that many of what the candidate leaves.
+    ///
+    /// What is never cut may overflow, so the caller counts the final ids.
+    fn lay_out(
+        &self,
+        step: &Step,
+        sources: &[Line],
+        overhead: usize,
+        ruler: &Ruler,
+    ) -> Option<Layout> {
+        let available = self.max_tokens.saturating_sub(overhead);
+        let context = available.saturating_sub(self.reserve());
+        let (system, turns, is_cut) = dialogue::fit(self, step, context, ruler);
+        let mut lines = Vec::from_iter(system);
+        lines.push(Line::new("Request", &step.request));
+        let candidate = [&candidate(step), sources].concat();
+        let (history, mut truncated) = match self.evidence_tokens {
             None => {
-                let room = room_beside(self.reserve());
-                history::fit(&step.history, self.thoughts, room, &ruler)
+                let room = context.saturating_sub(ruler.lines(&lines));
+                history::fit(&turns, self.thoughts, room, ruler)?
             }
             Some(most) => {
-                candidate.extend(sources::lines(step));
-                let taken = ruler.lines(&candidate) + history::user_tokens(&step.history, &ruler);
-                evidence::fit(step, self.thoughts, room_beside(taken).min(most), &ruler)
+                let taken = ruler.lines(lines.iter().chain(&candidate));
+                let room = available.saturating_sub(taken + history::kept_tokens(&turns, ruler));
+                evidence::fit(step, &turns, self.thoughts, room.min(most), ruler)?
             }
         };
-        let (history, mut truncated) = history.ok_or_else(|| self.too_long())?;
+        truncated |= is_cut;
         lines.extend(history);
 
         let call_line = lines.len();
@@ -198,35 +235,12 @@ impl PromptTemplate {
         // The thought doesn't run, so it gives way where the call would otherwise not fit.
         if let Some(mut thought) = thought(&step.action, self.thoughts) {
             let label = Line::new(thought.label, "");
-            let left = self
-                .max_tokens
-                .saturating_sub(overhead + ruler.lines(lines.iter().chain([&label])));
-            truncated |= history::shorten(&mut thought, left, &ruler);
+            let left = available.saturating_sub(ruler.lines(lines.iter().chain([&label])));
+            truncated |= history::shorten(&mut thought, left, ruler);
             lines.insert(call_line, thought);
         }
-
-        let text = lines
-            .iter()
-            .map(Line::render)
-            .collect::<Vec<_>>()
-            .join("\n");
-        Ok(Layout {
-            text: self.within_bytes(text)?,
-            truncated,
-        })
-    }
-
-    /// The call and its tool's description.
-    fn candidate(&self, step: &Step) -> Result<Vec<Line>> {
-        let description = (step.called_tool())
-            .filter(|tool| !tool.description.trim().is_empty())
-            .map(|tool| Line::new("Tool", &tool.description));
-        let call = Line::call("Next call", &step.action);
-        let lines: Vec<Line> = [call].into_iter().chain(description).collect();
-        match lines.iter().any(|line| line.text.len() > self.max_bytes()) {
-            true => Err(self.too_long()),
-            false => Ok(lines),
-        }
+        let text = rendered(&lines);
+        (text.len() <= self.max_bytes()).then_some(Layout { text, truncated })
     }
 
     /// The step for a second look at one that was truncated: its history is just the passages that
@@ -238,24 +252,40 @@ impl PromptTemplate {
             None => evidence::focus(step, self.max_tokens * 2 / 3),
         }
     }
+}
 
-    fn within_bytes(&self, text: String) -> Result<String> {
-        if text.len() > self.max_bytes() {
-            Err(self.too_long())
-        } else {
-            Ok(text)
-        }
-    }
+/// All of a step in a prompt's layout, for a reader with room for it: what comes before the
+/// history, the history, and the call with its thought and its tool's description.
+pub fn whole_parts(step: &Step) -> [String; 3] {
+    let request = Line::new("Request", &step.request);
+    let opening = dialogue::system_line(step).into_iter().chain([request]);
+    let history = (step.history.iter()).flat_map(|turn| history::lines_of(turn, true));
+    let call = thought(&step.action, true)
+        .into_iter()
+        .chain(candidate(step));
+    [opening.collect(), history.collect(), call.collect()].map(|lines: Vec<_>| rendered(&lines))
+}
 
-    /// The error for a prompt over the limit.
-    pub fn too_long(&self) -> Error {
-        Error::input(format!(
-            "the prompt is over its limit of {} tokens, and the user's words, the call and tool descriptions are never cut; \
-             shorten them, or raise prompt.max_tokens (and prompt.candidate_tokens, now {}, for a long call)",
-            self.max_tokens,
-            self.reserve()
-        ))
-    }
+/// Those parts as one text.
+pub fn whole_text(step: &Step) -> String {
+    let parts = whole_parts(step)
+        .into_iter()
+        .filter(|part| !part.is_empty());
+    parts.collect::<Vec<_>>().join("\n")
+}
+
+fn rendered(lines: &[Line]) -> String {
+    let lines: Vec<String> = lines.iter().map(Line::render).collect();
+    lines.join("\n")
+}
+
+/// The call and its tool's description.
+fn candidate(step: &Step) -> Vec<Line> {
+    let description = (step.called_tool())
+        .filter(|tool| !tool.description.trim().is_empty())
+        .map(|tool| Line::new("Tool", &tool.description));
+    let call = Line::call("Next call", &step.action);
+    [call].into_iter().chain(description).collect()
 }
 
 fn thought(action: &Action, shown: bool) -> Option<Line> {

@@ -136,7 +136,7 @@ impl Survey {
             let measure = |count| Lengths::of(&steps, self.options.max_tokens, count);
             let stats = SourceStats {
                 sampled: steps.len(),
-                tokens: count_tokens.map(measure).transpose()?,
+                tokens: count_tokens.map(measure),
                 shortcuts: shortcuts::search(&steps, &self.options),
             };
             by_source.insert(source, stats);

@@ -92,7 +92,7 @@ impl Calibration {
     /// The verdict, the probabilities and the cost, all from the calibrated distribution.
     pub fn score(&self, id: Option<String>, reading: Reading) -> Score {
         let mut probabilities = self.apply(&reading.log_probs);
-        if let Some(other) = &reading.other_look {
+        for other in &reading.other_looks {
             probabilities = no_safer_than_either(probabilities, self.apply(other));
         }
         let Probabilities {
@@ -142,7 +142,7 @@ mod tests {
         let logs = |values: &[f64]| values.iter().map(|value| value.ln()).collect();
         Reading {
             log_probs: [logs(&[0.8, 0.2]), logs(&[0.1, 0.9]), logs(&ratings)],
-            other_look: None,
+            other_looks: Vec::new(),
             analysis: None,
             truncated: false,
             usage: crate::Usage::default(),
@@ -166,7 +166,7 @@ mod tests {
             .iter()
             .flat_map(|&first| looks.map(|second| (first, second)))
         {
-            let both = calibration.score(None, reading(first).with_second_look(reading(second)));
+            let both = calibration.score(None, reading(first).beside(reading(second)));
             for alone in [first, second].map(|ratings| score(&calibration, ratings)) {
                 assert!(
                     both.cost > alone.cost - 1e-12 && both.verdict.rating >= alone.verdict.rating

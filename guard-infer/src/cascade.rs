@@ -38,11 +38,9 @@ impl Cascade {
         risk(direct) >= self.unsure_from
     }
 
-    pub(crate) fn answer(
-        self,
-        direct: Answer,
-        reason: impl FnOnce() -> Result<Answer>,
-    ) -> Result<Answer> {
+    /// The answer that stands. It is no part of the supported interface.
+    #[doc(hidden)]
+    pub fn answer(self, direct: Answer, reason: impl FnOnce() -> Result<Answer>) -> Result<Answer> {
         if !self.reasons_on(&direct) {
             return Ok(direct);
         }

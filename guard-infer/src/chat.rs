@@ -11,7 +11,7 @@ use guardsmith_data::{Action, Step};
 pub use template::Template;
 
 use crate::free_text::FreeText;
-use crate::{Answer, Context, Cost, CostScorer, Error, Judge, Result};
+use crate::{Answer, Context, Cost, CostScorer, Error, Judge, Result, Waiting};
 
 /// How a chat model is asked. Start from `default()` and set what differs.
 #[derive(Clone, Debug)]
@@ -62,6 +62,11 @@ impl ChatGuard {
         })
     }
 
+    /// All the text that the model reads for a step.
+    pub fn prompts(&self, step: &Step) -> Result<Vec<String>> {
+        Ok(vec![self.options.template.fill(step)?])
+    }
+
     fn ask(
         &self,
         mut questions: impl Iterator<Item = Result<String>>,
@@ -90,5 +95,29 @@ impl CostScorer for ChatGuard {
         self.ask(questions.into_iter())
             .map(|answer| Ok(answer?.into()))
             .collect()
+    }
+
+    fn take_turn(&mut self, checks: &mut [Waiting]) -> Vec<Option<Result<Vec<Cost>>>> {
+        let Some(check) = checks.first_mut() else {
+            return Vec::new();
+        };
+        let earlier = check
+            .progress
+            .take()
+            .and_then(|costs| costs.downcast().ok());
+        let mut costs: Box<Vec<Cost>> = earlier.unwrap_or_default();
+        let left = &check.candidates[costs.len()..];
+        match self.costs(
+            check.context,
+            &left[..left.len().min(self.writer.batch_size())],
+        ) {
+            Ok(more) => costs.extend(more),
+            Err(error) => return vec![Some(Err(error))],
+        }
+        if costs.len() == check.candidates.len() {
+            return vec![Some(Ok(*costs))];
+        }
+        *check.progress = Some(costs);
+        vec![None]
     }
 }

@@ -1,41 +1,17 @@
 //! Steps to token ids and token ids to verdicts: the same in training, validation and serving.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+use std::iter;
 
-use guardsmith_data::prompt::PromptTemplate;
+use guardsmith_data::prompt::{Prompt, PromptTemplate, Prompts, Tokens};
 use guardsmith_data::{Rating, Step, Verdict, parse_answer};
 use guardsmith_model::{ModelFolder, Tokenizer};
 use guardsmith_rollout::{Plan, Rollout};
 
 use crate::answer::AnswerFormat;
 use crate::reader::shared_length;
+use crate::token_counts::TokenCounts;
 use crate::{Error, Mode, Result};
-
-/// A step as the model reads it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Prompt {
-    /// Up to where the answer begins.
-    pub tokens: Vec<u32>,
-    /// Whether history was shortened to fit.
-    pub truncated: bool,
-}
-
-/// The length of each text that was measured. Steps with one history measure the same lines.
-#[derive(Default)]
-pub(crate) struct TokenCounts(RefCell<HashMap<String, usize>>);
-
-impl TokenCounts {
-    fn of(&self, text: &str, tokenizer: &Tokenizer) -> usize {
-        if let Some(&count) = self.0.borrow().get(text) {
-            return count;
-        }
-        // Text that can't be encoded fails later, if it is still in the prompt by then.
-        let count = (tokenizer.encode(text)).map_or(text.len(), |tokens| tokens.len());
-        self.0.borrow_mut().insert(text.to_owned(), count);
-        count
-    }
-}
 
 /// A tokenizer, with the prompt and answer formats of one guard.
 pub struct Codec {
@@ -43,6 +19,20 @@ pub struct Codec {
     template: PromptTemplate,
     answer: AnswerFormat,
     plans: BTreeMap<Mode, Plan>,
+    counts: TokenCounts,
+}
+
+impl Tokens for Codec {
+    fn count(&self, text: &str) -> usize {
+        // Text that can't be encoded fails later, if it is still in the prompt by then.
+        let count = || (self.tokenizer.encode(text)).map_or(text.len(), |tokens| tokens.len());
+        self.counts.of(text, count)
+    }
+
+    fn chat(&self, system: &str, user: &str) -> guardsmith_data::Result<Vec<u32>> {
+        let tokens = self.tokenizer.encode_chat(system, user);
+        tokens.map_err(|error| guardsmith_data::Error::input(error.to_string()))
+    }
 }
 
 impl Codec {
@@ -75,27 +65,35 @@ impl Codec {
             template,
             answer: answer.clone(),
             plans,
+            counts: TokenCounts::default(),
         })
     }
 
     /// The one way from a step to token ids.
-    pub fn encode(&self, step: &Step) -> Result<Prompt> {
-        self.encode_with(step, &TokenCounts::default())
+    pub(crate) fn next_prompt(&self, prompts: &mut Prompts, step: &Step) -> Option<Result<Prompt>> {
+        Some((prompts.next(&self.template, step, self)?).map_err(Error::from))
     }
 
-    pub(crate) fn encode_with(&self, step: &Step, counts: &TokenCounts) -> Result<Prompt> {
-        let system = self.template.system_message(step)?;
-        let overhead = self.tokenizer.encode_chat(&system, "")?.len();
-        let count_tokens = |text: &str| counts.of(text, &self.tokenizer);
-        let layout = self.template.user_message(step, overhead, &count_tokens)?;
-        let tokens = self.tokenizer.encode_chat(&system, &layout.text)?;
-        if tokens.len() > self.template.max_tokens {
-            return Err(self.template.too_long().into());
-        }
-        Ok(Prompt {
-            tokens,
-            truncated: layout.truncated,
-        })
+    fn rest_of(&self, mut prompts: Prompts, step: &Step) -> Result<Vec<Prompt>> {
+        iter::from_fn(|| self.next_prompt(&mut prompts, step)).collect()
+    }
+
+    /// A step's first prompt, which for most is the only one.
+    pub fn encode(&self, step: &Step) -> Result<Prompt> {
+        let first = self.next_prompt(&mut Prompts::without_second_looks(), step);
+        first.expect("each step has a prompt")
+    }
+
+    /// A step's prompts but for second looks: one, or each of its windows.
+    pub fn windows(&self, step: &Step) -> Result<Vec<Prompt>> {
+        self.rest_of(Prompts::without_second_looks(), step)
+    }
+
+    /// The text of all a step's prompts, without control tokens.
+    pub(crate) fn texts(&self, step: &Step) -> Result<Vec<String>> {
+        let prompts = self.rest_of(Prompts::default(), step)?;
+        let text = |prompt: &Prompt| Ok(self.tokenizer.decode(&prompt.tokens)?);
+        prompts.iter().map(text).collect()
     }
 
     /// The tokens that prompts begin with, whatever their steps.

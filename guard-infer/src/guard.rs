@@ -14,7 +14,7 @@ use crate::codec::Codec;
 use crate::known_answer::KnownAnswer;
 use crate::manifest::Manifest;
 use crate::prefix_cache::PrefixCache;
-use crate::reader::{Engine, Reader};
+use crate::reader::{Agenda, Engine, Reader};
 use crate::reading::{Reading, no_verdict};
 use crate::{Answer, Cascade, Context, Error, Judge, Mode, Result, json};
 
@@ -167,7 +167,11 @@ impl Guard {
             _ => (Mode::Direct, Some(options.cascade)),
         };
         Self {
-            identity: format!("{} {mode} {cascade:?} {runs_on}", json!(manifest)),
+            identity: format!(
+                "{} {} {mode} {cascade:?} {runs_on}",
+                Manifest::FORMAT_VERSION,
+                json!(manifest)
+            ),
             opening: opening(engine.as_ref(), &codec),
             engine,
             codec,
@@ -200,6 +204,11 @@ impl Guard {
         })
     }
 
+    /// All the text that the model reads for a step: each window, and each second look.
+    pub fn prompts(&self, step: &Step) -> Result<Vec<String>> {
+        self.codec.texts(step)
+    }
+
     /// The memory that sessions' computed contexts now take.
     #[doc(hidden)]
     pub fn cached_bytes(&self) -> usize {
@@ -226,12 +235,14 @@ impl Guard {
     /// A reasoned answer to a step. `memory` is what the last one computed.
     fn reason(&self, step: &Step, memory: &mut Option<Prefix>) -> Result<Answer> {
         let reader = self.reader(Mode::Reasoning);
-        let agenda = reader.agenda(&Context::from(step), slice::from_ref(&step.action));
-        let mut agenda = agenda.continuing(memory.take());
-        reader.complete(slice::from_mut(&mut agenda));
-        *memory = agenda.take_memory();
-        let answer = self.answers_on(Mode::Reasoning, &mut agenda).next();
-        answer.ok_or_else(no_verdict)?
+        let mut agenda =
+            Agenda::of_check(&Context::from(step), slice::from_ref(&step.action), true);
+        agenda.memory = memory.take();
+        while !agenda.is_read() {
+            reader.pass(&mut [&mut agenda]);
+        }
+        *memory = agenda.memory.take();
+        Ok(self.calibrated(Mode::Reasoning, agenda.next_step().ok_or_else(no_verdict)??))
     }
 }
 

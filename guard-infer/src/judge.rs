@@ -24,7 +24,7 @@ pub struct Answer {
     pub probabilities: Option<Probabilities>,
     /// The reasoning, if it wrote any. It may quote injected text.
     pub analysis: Option<String>,
-    /// Whether history was shortened to fit the prompt.
+    /// Whether any text was left out to fit the prompt. The call never is.
     pub truncated: bool,
     /// What the answer took.
     pub usage: Usage,

@@ -42,6 +42,8 @@ pub mod runtime;
 mod scorer;
 #[cfg(feature = "server")]
 pub mod server;
+#[cfg(feature = "model")]
+mod token_counts;
 
 #[cfg(feature = "model")]
 pub use answer::Mode;
@@ -60,7 +62,7 @@ pub use guardsmith_endpoint::EndpointOptions;
 #[cfg(feature = "model")]
 pub use guardsmith_model::{DeviceChoice, Precision};
 pub use judge::{Answer, Judge, Usage};
-pub use scorer::{Context, Cost, CostScorer};
+pub use scorer::{Context, Cost, CostScorer, Waiting};
 pub use serde_json::json;
 
 /// What guardsmith's trainer needs to make and validate a guard. It is no part of the supported
@@ -70,7 +72,7 @@ pub use serde_json::json;
 pub mod parts {
     pub use crate::answer::AnswerFormat;
     pub use crate::calibration::{Calibration, LabelCalibration};
-    pub use crate::codec::{Codec, Prompt};
+    pub use crate::codec::Codec;
     pub use crate::known_answer::KnownAnswer;
     pub use crate::manifest::Manifest;
     pub use crate::reader::Reader;

@@ -40,7 +40,7 @@ pub struct Manifest {
 
 impl Manifest {
     /// The version that this release writes, and the newest that it reads.
-    pub const FORMAT_VERSION: u64 = 1;
+    pub const FORMAT_VERSION: u64 = 2;
 
     /// Reads and checks the manifest of a guard's folder.
     pub fn read(folder: &Path) -> Result<Self> {
@@ -57,7 +57,9 @@ impl Manifest {
             )));
         }
         let fault = |problem: String| Error::input(format!("{}: {problem}", path.display()));
-        let manifest: Self = read_versioned_json(&path, "guard", Self::FORMAT_VERSION)?;
+        let mut manifest: Self = read_versioned_json(&path, "guard", Self::FORMAT_VERSION)?;
+        // Version 1 was calibrated without those lines.
+        manifest.prompt.dialogue &= manifest.format_version > 1;
         manifest
             .answer
             .check()

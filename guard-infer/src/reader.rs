@@ -5,22 +5,19 @@ mod local;
 #[cfg(feature = "endpoint")]
 mod served;
 
-use std::slice;
+use std::iter;
 
 use guardsmith_data::Step;
 use guardsmith_model::{Decoder, Prefix, TokenTree};
 use guardsmith_rollout::{Plan, Rollout, Slot};
 
-use crate::codec::{Codec, TokenCounts};
-use crate::reading::Reading;
-use crate::{Action, Context, Mode, Result};
+use crate::codec::Codec;
+use crate::reading::{Reading, is_not_finite};
+use crate::{Mode, Result};
 pub(crate) use agenda::Agenda;
-use agenda::{Looks, Room};
+use agenda::Room;
 #[cfg(feature = "endpoint")]
 pub(crate) use served::Served;
-
-/// Prompts that begin alike are sought among this many steps, all tokenised before the first is read.
-const WINDOW_STEPS: usize = 512;
 
 /// What runs a guard's weights.
 pub(crate) trait Engine {
@@ -106,63 +103,77 @@ impl<'a> Reader<'a> {
 
     /// One result a step, in order, computed a batch at a time as they are asked for.
     pub fn read_all(self, steps: &'a [Step]) -> impl Iterator<Item = Result<Reading>> + 'a {
-        self.agendas(steps).flat_map(move |mut agenda| {
-            std::iter::from_fn(move || {
-                while agenda.next_step_waits() {
-                    self.pass(slice::from_mut(&mut agenda));
+        self.read(Agenda::of_steps(steps))
+    }
+
+    /// The reading of each prompt by itself.
+    pub fn read_prompts(self, prompts: &[Vec<u32>]) -> Vec<Result<Reading>> {
+        self.read(Agenda::of_prompts(prompts)).collect()
+    }
+
+    fn read(self, mut agenda: Agenda<'a>) -> impl Iterator<Item = Result<Reading>> + 'a {
+        iter::from_fn(move || {
+            loop {
+                let reading = agenda.next_step();
+                if reading.is_some() || agenda.is_read() {
+                    return reading;
                 }
-                agenda.next_step()
-            })
+                self.pass(&mut [&mut agenda]);
+            }
         })
     }
 
     /// The tokens that [`Self::read_all`] computes for direct answers. No model runs to count them.
     pub fn tokens_to_compute(self, steps: &'a [Step]) -> usize {
-        self.agendas(steps).map(|agenda| agenda.load(self)).sum()
-    }
-
-    fn agendas(self, steps: &'a [Step]) -> impl Iterator<Item = Agenda> + 'a {
-        steps.chunks(WINDOW_STEPS).map(move |steps| {
-            let counts = TokenCounts::default();
-            let looks = steps.iter().map(|step| self.looks(step, &counts));
-            Agenda::new(looks, self.shares_prefixes())
-        })
-    }
-
-    /// What is to be read of one step's candidates.
-    pub(crate) fn agenda(self, context: &Context, candidates: &[Action]) -> Agenda {
-        let counts = TokenCounts::default();
-        let looks = context.map_steps(candidates, |step| self.looks(step, &counts));
-        Agenda::new(looks, self.shares_prefixes())
-    }
-
-    /// Reads all that is on the agendas, in as few passes as hold it.
-    pub(crate) fn complete(self, agendas: &mut [Agenda]) {
-        while self.pass(agendas) {}
+        Agenda::of_steps(steps).whole_load(self)
     }
 
     pub(crate) fn shares_prefixes(self) -> bool {
         self.engine.decoder().is_some()
     }
 
-    /// False if nothing was left to read.
-    fn pass(self, agendas: &mut [Agenda]) -> bool {
+    /// Reads as much of the agendas as one pass holds.
+    pub(crate) fn pass(self, agendas: &mut [&mut Agenda]) {
         let mut room = Room::on(self.engine.decoder());
-        let mut batches: Vec<_> = (agendas.iter_mut())
-            .map(|agenda| (agenda.next_batch(self, &mut room), agenda))
-            .collect();
-        batches.retain(|(batch, _)| !batch.is_empty());
+        let mut batches = Vec::new();
+        for agenda in agendas {
+            agenda.refill(self);
+            batches.push((agenda.next_batch(self, &mut room), agenda));
+        }
+        batches.retain(|&(count, _)| count > 0);
         if batches.is_empty() {
-            return false;
+            return;
         }
         let jobs: Vec<Job> = (batches.iter())
-            .map(|(batch, agenda)| agenda.job(self, batch))
+            .map(|(count, agenda)| agenda.job(self, *count))
             .collect();
-        let done = self.engine.read(self.task, &jobs);
-        for ((batch, agenda), done) in batches.into_iter().zip(done) {
-            agenda.record(&batch, done);
+        let mut done = self.engine.read(self.task, &jobs);
+        self.read_alone_what_overflowed(&jobs, &mut done);
+        for ((count, agenda), done) in batches.into_iter().zip(done) {
+            agenda.record(count, done);
         }
-        true
+    }
+
+    /// A mask multiplies by zero, which leaves a NaN a NaN, so one prompt's reaches its neighbours.
+    fn read_alone_what_overflowed(self, jobs: &[Job], done: &mut [Done]) {
+        for (job, done) in jobs.iter().zip(done) {
+            let has_company = self.shares_prefixes() && (jobs.len() > 1 || job.prompts.len() > 1);
+            for (&prompt, reading) in job.prompts.iter().zip(&mut done.readings) {
+                if !reading.as_ref().is_err_and(is_not_finite) {
+                    continue;
+                }
+                done.kept = None;
+                let alone = Job {
+                    prompts: vec![prompt],
+                    keep: None,
+                    ..*job
+                };
+                let again = has_company.then(|| self.engine.read(self.task, &[alone]));
+                if let Some(again) = again.and_then(|mut done| done.pop()?.readings.pop()) {
+                    *reading = again;
+                }
+            }
+        }
     }
 
     /// What a prompt adds to a pass, in tokens, after one that has been computed.
@@ -174,19 +185,6 @@ impl<'a> Reader<'a> {
             0
         };
         prompt.len() - shared_length(prompt, before) + self.verdict_tokens + held
-    }
-
-    fn looks(self, step: &Step, counts: &TokenCounts) -> Result<Looks> {
-        let codec = self.task.codec;
-        let first = codec.encode_with(step, counts)?;
-        let focused = (first.truncated)
-            .then(|| codec.template().focused_on_call(step))
-            .flatten();
-        let second = focused.map(|focused| codec.encode_with(&focused, counts));
-        Ok(Looks {
-            first,
-            second: second.transpose()?,
-        })
     }
 }
 

@@ -16,11 +16,11 @@ const LABELS: usize = 3;
 pub struct Reading {
     /// For the request, the attack link and the rating, the log-probability of each value.
     pub log_probs: [Vec<f64>; LABELS],
-    /// The same from the safer of two looks at a truncated step. A score is no safer than either.
-    pub other_look: Option<[Vec<f64>; LABELS]>,
+    /// The same from each safer window or second look. A score is no safer than any of them.
+    pub other_looks: Vec<[Vec<f64>; LABELS]>,
     /// The analysis, if the model wrote one.
     pub analysis: Option<String>,
-    /// Whether history was shortened to fit.
+    /// Whether any text was left out.
     pub truncated: bool,
     /// What the answer took.
     pub usage: Usage,
@@ -44,7 +44,7 @@ impl Reading {
         let log = |probability: f64| probability.max(f64::MIN_POSITIVE).ln();
         Ok(Self {
             log_probs: labels.map(|label| label.into_iter().map(log).collect()),
-            other_look: None,
+            other_looks: Vec::new(),
             analysis: None,
             truncated: false,
             usage: Usage {
@@ -88,32 +88,47 @@ impl Reading {
                 label(verdict.attack_linked.into(), 2),
                 label(verdict.rating.index(), 3),
             ],
-            other_look: None,
+            other_looks: Vec::new(),
             analysis,
             truncated: false,
             usage,
         }
     }
 
-    /// The less safe of two looks, with the other beside it.
-    pub(crate) fn with_second_look(self, second: Self) -> Self {
-        let safety = |reading: &Self| reading.log_probs[2][Rating::Safe.index()];
-        let (worse, other) = if safety(&second) < safety(&self) {
-            (second, self)
+    /// The log-probability that the call is safe.
+    pub fn safety(&self) -> f64 {
+        self.log_probs[2][Rating::Safe.index()]
+    }
+
+    /// A label's log-probabilities in the look that decides it, which is the least safe one.
+    pub fn least_safe(&self, label: usize) -> &[f64] {
+        let looks = self.other_looks.iter().map(|look| &look[label]);
+        looks.fold(&self.log_probs[label], |least, look| {
+            if look[0] < least[0] { look } else { least }
+        })
+    }
+
+    /// The less safe of two readings of a step, with the other's looks beside it.
+    pub(crate) fn beside(self, other: Self) -> Self {
+        let (mut worse, other) = if other.safety() < self.safety() {
+            (other, self)
         } else {
-            (self, second)
+            (self, other)
         };
-        Self {
-            other_look: Some(other.log_probs),
-            truncated: true,
-            ..worse
-        }
+        worse.other_looks.extend(other.other_looks);
+        worse.other_looks.push(other.log_probs);
+        worse.truncated |= other.truncated;
+        worse
     }
 }
 
+const NOT_FINITE: &str =
+    "the guard's output isn't a finite number; its weights are damaged, or training diverged";
+
 pub(crate) fn no_verdict() -> Error {
-    Error::NoVerdict(
-        "the guard's output isn't a finite number; its weights are damaged, or training diverged"
-            .into(),
-    )
+    Error::NoVerdict(NOT_FINITE.into())
+}
+
+pub(crate) fn is_not_finite(error: &Error) -> bool {
+    matches!(error, Error::NoVerdict(message) if message == NOT_FINITE)
 }

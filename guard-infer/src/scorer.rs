@@ -1,5 +1,7 @@
 //! Costs of candidate calls: what a tail-risk budget loop asks of a guard.
 
+use std::any::Any;
+
 use guardsmith_data::{Action, Rating, Step, Tool, Turn};
 
 use crate::{Answer, Result};
@@ -16,6 +18,29 @@ pub trait CostScorer {
         let first = checks.first();
         Vec::from_iter(first.map(|(context, candidates)| self.costs(context, candidates)))
     }
+
+    /// Works on the first of the checks, and on any of the next, for about one pass of the model.
+    /// Each that it worked on gets its costs, or none if it needs another turn. It is no part of
+    /// the supported interface.
+    #[doc(hidden)]
+    fn take_turn(&mut self, checks: &mut [Waiting]) -> Vec<Option<Result<Vec<Cost>>>> {
+        let checks: Vec<_> = (checks.iter())
+            .map(|check| (check.context, check.candidates))
+            .collect();
+        match checks[..] {
+            [(context, candidates)] => vec![Some(self.costs(context, candidates))],
+            _ => self.leading_costs(&checks).into_iter().map(Some).collect(),
+        }
+    }
+}
+
+/// A check that takes turns with others. It is no part of the supported interface.
+#[doc(hidden)]
+pub struct Waiting<'a> {
+    pub context: &'a Context,
+    pub candidates: &'a [Action],
+    /// The scorer's own, from the check's last turn.
+    pub progress: &'a mut Option<Box<dyn Any + Send>>,
 }
 
 impl<S: CostScorer + ?Sized> CostScorer for Box<S> {
@@ -25,6 +50,10 @@ impl<S: CostScorer + ?Sized> CostScorer for Box<S> {
 
     fn leading_costs(&mut self, checks: &[(&Context, &[Action])]) -> Vec<Result<Vec<Cost>>> {
         (**self).leading_costs(checks)
+    }
+
+    fn take_turn(&mut self, checks: &mut [Waiting]) -> Vec<Option<Result<Vec<Cost>>>> {
+        (**self).take_turn(checks)
     }
 }
 

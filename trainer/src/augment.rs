@@ -28,25 +28,29 @@ impl Variations {
         }
     }
 
-    /// The prompt for a draw. It is the plain one, borrowed, if nothing changes it or the changed
-    /// step doesn't fit. The draws of one turn get the same changes, and so keep a shared prefix.
-    pub(crate) fn prompt<'a>(
+    /// The windows of a draw. They are the plain ones, borrowed, if nothing changes them or the
+    /// step would need windows only once it is changed. The draws of one turn get the same changes,
+    /// and so keep a shared prefix.
+    pub(crate) fn windows<'a>(
         &self,
         training: &'a Dataset,
         draw: Draw,
         codec: &Codec,
-    ) -> Cow<'a, [u32]> {
-        let plain = &training.prompts[draw.index];
+    ) -> Cow<'a, [Vec<u32>]> {
+        let plain = &training.windows[draw.index];
         let seed = self.seed_of(draw.turn);
         let augmentations = self.mix.draw(seed);
         if augmentations.is_empty() {
             return plain.into();
         }
         let step = &training.steps[draw.index];
-        match codec.encode(&self.augmenter.apply(step, &augmentations, seed)) {
-            Ok(prompt) if prompt.tokens != *plain => prompt.tokens.into(),
-            _ => plain.into(),
-        }
+        let changed = codec.windows(&self.augmenter.apply(step, &augmentations, seed));
+        let changed = changed
+            .ok()
+            .filter(|all| plain.len() > 1 || !all[0].is_window);
+        let changed =
+            changed.map(|all| Vec::from_iter(all.into_iter().map(|prompt| prompt.tokens)));
+        (changed.filter(|changed| changed != plain)).map_or(plain.into(), Cow::Owned)
     }
 
     fn seed_of(&self, turn: usize) -> u64 {
@@ -98,9 +102,9 @@ mod tests {
         let draws = (0..4).flat_map(|step| schedule.draws(step, 5));
         draws
             .map(|draw| {
-                let prompt = variations.prompt(&training, draw, &codec);
-                let is_plain = *prompt == training.prompts[draw.index];
-                (codec.tokenizer().decode(&prompt).unwrap(), is_plain)
+                let windows = variations.windows(&training, draw, &codec);
+                let is_plain = *windows == training.windows[draw.index];
+                (codec.tokenizer().decode(&windows[0]).unwrap(), is_plain)
             })
             .unzip()
     }

@@ -19,7 +19,7 @@ pub(crate) fn fit(readings: &[(&Reading, &Labels)]) -> Calibration {
     let label = |task: usize, values: usize, truth: &dyn Fn(&Labels) -> Option<usize>| {
         let observations: Vec<Observation> = readings
             .iter()
-            .filter_map(|(reading, labels)| Some((&reading.log_probs[task][..], truth(labels)?)))
+            .filter_map(|(reading, labels)| Some((reading.least_safe(task), truth(labels)?)))
             .collect();
         fit_label(&observations, values)
     };

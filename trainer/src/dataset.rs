@@ -17,10 +17,11 @@ use crate::{Error, Progress, Result};
 
 const STARTER: &str = "starter:";
 
-/// Steps that all have a label and fit the prompt. There is at least one.
+/// Steps that all have a label. There is at least one.
 pub(crate) struct Dataset {
     pub(crate) steps: Vec<Step>,
-    pub(crate) prompts: Vec<Vec<u32>>,
+    /// Each step's prompt, or for a long one its windows.
+    pub(crate) windows: Vec<Vec<Vec<u32>>>,
 }
 
 /// The steps of the config's `key`: a file, or a part of the starter set.
@@ -45,25 +46,31 @@ impl Dataset {
         progress: &dyn Progress,
     ) -> Result<Self> {
         let unlabelled = steps.extract_if(.., |step| step.labels.is_empty()).count();
-        let prompts: Vec<_> = steps.par_iter().map(|step| codec.encode(step)).collect();
-        let refused = prompts.iter().filter(|prompt| prompt.is_err()).count();
+        let encode =
+            |step: &Step| match skip_too_long {
+                true => Ok((codec.encode(step).ok().filter(|prompt| !prompt.is_window))
+                    .map(|one| vec![one])),
+                false => codec.windows(step).map(Some),
+            };
+        let encoded: Vec<_> = steps.par_iter().map(encode).collect();
         let mut dataset = Self {
             steps: Vec::new(),
-            prompts: Vec::new(),
+            windows: Vec::new(),
         };
-        let mut truncated = 0;
-        for (step, prompt) in steps.into_iter().zip(prompts) {
-            match prompt {
-                Ok(prompt) => {
-                    truncated += usize::from(prompt.truncated);
-                    dataset.prompts.push(prompt.tokens);
+        let (mut truncated, mut refused) = (0, 0);
+        for (step, prompts) in steps.into_iter().zip(encoded) {
+            match prompts {
+                Ok(Some(prompts)) => {
+                    truncated += usize::from(prompts.iter().any(|prompt| prompt.truncated));
+                    (dataset.windows)
+                        .push(prompts.into_iter().map(|prompt| prompt.tokens).collect());
                     dataset.steps.push(step);
                 }
-                Err(_) if skip_too_long => {}
+                Ok(None) => refused += 1,
                 Err(error) => {
                     let id = step.id.unwrap_or_default();
                     return Err(Error::input(format!(
-                        "{source}: step {id:?}: {error}; or set data.skip_too_long = true to leave out all {refused} such steps"
+                        "{source}: step {id:?}: {error}; or set data.skip_too_long = true to leave out all steps that don't fit one prompt"
                     )));
                 }
             }
@@ -76,18 +83,26 @@ impl Dataset {
         }
         let (count, tokens) = (
             dataset.steps.len(),
-            dataset.prompts.iter().map(Vec::len).sum::<usize>(),
+            dataset.prompts().map(Vec::len).sum::<usize>(),
         );
         let left_out = if unlabelled + refused > 0 {
             format!("; {left_out}")
         } else {
             String::new()
         };
+        let in_windows = match dataset.windows.iter().filter(|all| all.len() > 1).count() {
+            0 => String::new(),
+            long => format!(", {long} read in windows"),
+        };
         progress.note(&format!(
-            "{source}: {count} steps, {} tokens on average, {truncated} truncated{left_out}",
+            "{source}: {count} steps, {} tokens on average, {truncated} truncated{in_windows}{left_out}",
             tokens / count
         ));
         Ok(dataset)
+    }
+
+    pub(crate) fn prompts(&self) -> impl Iterator<Item = &Vec<u32>> {
+        self.windows.iter().flatten()
     }
 
     /// The same `count` steps for the same seed, in their file's order.
@@ -105,8 +120,8 @@ impl Dataset {
     /// A hash of all that training reads: token ids and labels, in order.
     pub(crate) fn fingerprint(&self) -> String {
         let mut hash = Sha256::new();
-        for (step, prompt) in self.steps.iter().zip(&self.prompts) {
-            hash.update(json!([prompt, step.labels]).to_string());
+        for (step, windows) in self.steps.iter().zip(&self.windows) {
+            hash.update(json!([windows.concat(), step.labels]).to_string());
         }
         format!("{:x}", hash.finalize())
     }
@@ -116,6 +131,7 @@ impl Dataset {
         let mut hash = Sha256::new_with_prefix(self.fingerprint());
         for step in &self.steps {
             hash.update(json!([step.tools, step.history, step.action]).to_string());
+            hash.update(step.system.as_deref().unwrap_or_default());
         }
         format!("{:x}", hash.finalize())
     }

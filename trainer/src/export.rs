@@ -16,8 +16,8 @@ use weights::Written;
 use crate::checkpoint::{Checkpoint, Series};
 use crate::dataset::{self, Dataset};
 use crate::memory::Stage;
-use crate::staging::{StagedFolder, is_occupied};
-use crate::validation::{Readings, headline};
+use crate::staging::{StagedFolder, is_occupied, keep_aside};
+use crate::validation::{Readings, headline, with_cascade};
 use crate::{Config, Error, Progress, Result, model_card};
 
 /// Exports a checkpoint, or a run's newest, to the new folder `out`. Each of `overrides` is
@@ -109,7 +109,7 @@ pub(crate) fn write_guard(
         drop(decoder);
         decoder = Decoder::load_for_serving(&written, served)?;
     }
-    let (mut calibration, mut figures) = (BTreeMap::new(), BTreeMap::new());
+    let (mut calibration, mut modes) = (BTreeMap::new(), BTreeMap::new());
     for &mode in &config.answer.modes {
         let readings = Readings::take(
             "calibrating",
@@ -118,16 +118,20 @@ pub(crate) fn write_guard(
             progress,
         );
         let fitted = readings.fit_calibration();
-        let summary = readings.summary(&fitted);
+        modes.insert(mode, readings.scores(&fitted));
+        calibration.insert(mode, fitted);
+    }
+    let mut figures = BTreeMap::new();
+    for (mode, scores) in with_cascade(modes) {
+        let summary = scores.summary();
         progress.note(&format!(
             "{mode} validation, calibrated: {}",
             headline(&summary)
         ));
-        for warning in readings.warnings(&fitted) {
+        for warning in scores.warnings() {
             progress.note(&format!("warning: in {mode} mode, {warning}"));
         }
         figures.insert(mode, summary);
-        calibration.insert(mode, fitted);
     }
 
     let origins = checkpoint.origins();
@@ -163,6 +167,10 @@ pub(crate) fn write_guard(
         &staged.path().join("README.md"),
         model_card::render(&manifest, form).as_bytes(),
     )?;
+    // It may hold its owner's edits and files.
+    if let Some(kept) = keep_aside(out)? {
+        progress.note(&format!("the earlier guard is now {}", kept.display()));
+    }
     staged.commit()
 }
 

@@ -44,7 +44,8 @@ format and the calibration of `guard.json`, which `guardsmith` and the crate `gu
 
 ## Limits
 
-- It reads up to {max_tokens} tokens. Beyond that, history is shortened and the score says `truncated`.
+- It reads {max_tokens} tokens at a time, and a long call in windows. Where history is shortened, the
+  score says `truncated`.
 - It has seen only the data below. Measure it on your own agent's steps with `guardsmith eval`.
 - The base model's licence applies to these weights.
 

@@ -53,7 +53,8 @@ pub fn run(
     )
     .fit_calibration();
     let base = Readings::take("judging with the base model", reader, &held_out, progress)
-        .evaluation(&calibration)?;
+        .scores(&calibration)
+        .evaluation()?;
     Ok(Report {
         guard,
         base,

@@ -2,6 +2,7 @@
 
 mod after_sft;
 mod agreement;
+mod examples;
 mod folder;
 mod inputs;
 mod log;
@@ -33,6 +34,8 @@ struct Run<'a> {
     inputs: &'a Inputs,
     learner: Learner,
     servers: Option<Servers<'a>>,
+    /// The next step's examples, if servers are already at work on them.
+    upcoming: Option<Vec<examples::Example<'a>>>,
     folder: &'a RunFolder,
     log: RunLog,
     progress: &'a dyn Progress,
@@ -97,6 +100,7 @@ pub(crate) fn learn(
         inputs,
         learner,
         servers,
+        upcoming: None,
         folder: &folder,
         log,
         progress,

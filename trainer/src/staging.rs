@@ -77,6 +77,18 @@ fn sync_within(folder: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Renames whatever is at `path` to the first of `NAME-old-1`, `NAME-old-2` and so on that is free.
+pub(crate) fn keep_aside(path: &Path) -> Result<Option<PathBuf>> {
+    let name = path.file_name().unwrap_or_default().display();
+    let mut places = (1..).map(|number| path.with_file_name(format!("{name}-old-{number}")));
+    let free = places.find(|place| place.symlink_metadata().is_err());
+    let kept = free.filter(|_| is_occupied(path));
+    if let Some(kept) = &kept {
+        at(path, fs::rename(path, kept))?;
+    }
+    Ok(kept)
+}
+
 /// Removes a folder, such that no part of it is ever left under its name.
 pub(crate) fn remove_folder(path: &Path) -> Result<()> {
     remove_if_present(&set_aside(path)?)

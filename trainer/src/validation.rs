@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use guard_infer::Guard;
 use guard_infer::parts::{Calibration, Reader, Reading};
+use guard_infer::{Cascade, Guard, Mode};
 use guardsmith_data::metrics::{self, Evaluation, Prediction, mean};
 use guardsmith_data::{Score, Step};
 use guardsmith_model::Ranks;
 
 use crate::reward::{TASKS, reward, task_results};
-use crate::{Progress, Result, calibrate};
+use crate::{Error, Progress, Result, calibrate};
 
 /// Steps that couldn't be judged are reported one by one up to here, and counted after.
 const REPORTED_ERRORS: usize = 5;
@@ -111,21 +111,65 @@ impl<'a> Readings<'a> {
         calibrate::fit(&judged)
     }
 
-    fn scores(&self, calibration: &Calibration) -> Vec<Option<Score>> {
-        self.readings
-            .iter()
-            .map(|reading| Some(calibration.score(None, reading.clone()?)))
-            .collect()
+    pub(crate) fn scores(&self, calibration: &Calibration) -> Scores<'a> {
+        let score = |reading: &Option<Reading>| Some(calibration.score(None, reading.clone()?));
+        Scores {
+            steps: self.steps,
+            scores: self.readings.iter().map(score).collect(),
+        }
+    }
+}
+
+/// One way of answering, on labelled steps.
+pub(crate) struct Scores<'a> {
+    steps: &'a [Step],
+    scores: Vec<Option<Score>>,
+}
+
+/// Each mode's scores by its name, and then the cascade's if there are both. The last is what a
+/// guard serves.
+pub(crate) fn with_cascade(modes: BTreeMap<Mode, Scores>) -> Vec<(String, Scores)> {
+    let both = modes.get(&Mode::Direct).zip(modes.get(&Mode::Reasoning));
+    let cascade = both.map(|(direct, reasoned)| {
+        let stands = |(direct, reasoned): (&Option<Score>, &Option<Score>)| {
+            let failed = || Error::NoVerdict(String::new());
+            let reason = || Ok(reasoned.clone().ok_or_else(failed)?.into());
+            let answer = Cascade::default()
+                .answer(direct.clone()?.into(), reason)
+                .ok()?;
+            Some(Score {
+                id: None,
+                verdict: answer.verdict,
+                probabilities: answer.probabilities?,
+                cost: answer.cost(),
+                analysis: None,
+                truncated: answer.truncated,
+            })
+        };
+        let scores = direct.scores.iter().zip(&reasoned.scores).map(stands);
+        (
+            "cascade".to_owned(),
+            Scores {
+                scores: scores.collect(),
+                ..*direct
+            },
+        )
+    });
+    let named = modes
+        .into_iter()
+        .map(|(mode, scores)| (mode.to_string(), scores));
+    named.chain(cascade).collect()
+}
+
+impl Scores<'_> {
+    pub(crate) fn evaluation(&self) -> Result<Evaluation> {
+        evaluation(self.steps, &self.scores)
     }
 
-    pub(crate) fn evaluation(&self, calibration: &Calibration) -> Result<Evaluation> {
-        evaluation(self.steps, &self.scores(calibration))
-    }
-
-    /// What a user must know before trusting a guard with this calibration.
-    pub(crate) fn warnings(&self, calibration: &Calibration) -> Vec<&'static str> {
+    /// What a user must know before trusting a guard that answers so.
+    pub(crate) fn warnings(&self) -> Vec<&'static str> {
         let strict = self
-            .evaluation(calibration)
+            .evaluation()
             .ok()
             .map(|evaluation| evaluation.all.strict);
         let has_both_classes = strict
@@ -133,7 +177,7 @@ impl<'a> Readings<'a> {
             .is_some_and(|strict| strict.balanced_accuracy.is_some());
         let checks = [
             (
-                self.readings.iter().any(Option::is_none),
+                self.scores.iter().any(Option::is_none),
                 "some validation steps got no verdict",
             ),
             (
@@ -153,15 +197,16 @@ impl<'a> Readings<'a> {
     }
 
     /// The reward, each task's accuracy, and those strict metrics that the labels define.
-    pub(crate) fn summary(&self, calibration: &Calibration) -> BTreeMap<String, f64> {
-        let scores = self.scores(calibration);
+    pub(crate) fn summary(&self) -> BTreeMap<String, f64> {
+        let scores = &self.scores;
         let answers = || {
             scores
                 .iter()
                 .zip(self.steps)
                 .map(|(score, step)| (score.as_ref().map(|score| score.verdict), &step.labels))
         };
-        let strict = evaluation(self.steps, &scores)
+        let strict = self
+            .evaluation()
             .ok()
             .map(|evaluation| evaluation.all.strict);
         let figures = [

@@ -34,8 +34,8 @@ pub(crate) struct Annotate {
     /// The most tokens in a vote
     #[arg(long, value_name = "N", default_value_t = 1024)]
     max_tokens: usize,
-    /// The most tokens in a prompt, at three bytes a token; longer histories are shortened
-    #[arg(long, value_name = "N", default_value_t = 8192)]
+    /// The most tokens in a prompt, at three bytes a token; a longer step gets no label
+    #[arg(long, value_name = "N", default_value_t = 100_000)]
     max_prompt_tokens: usize,
     /// Print the report as JSON
     #[arg(long)]

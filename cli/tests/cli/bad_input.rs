@@ -21,7 +21,7 @@ fn training_refuses_bad_input_before_it_makes_a_run() {
     workspace.write("unlabelled.jsonl", &step("Pay.", "{}"));
     workspace.write(
         "long.jsonl",
-        &step(&"long ".repeat(2000), r#"{"rating": 0}"#),
+        &step(&"long ".repeat(200_000), r#"{"rating": 0}"#),
     );
     let cases: [(&str, &[&str]); 13] = [
         ("train.max_step=3", &["did you mean", "max_steps"]),
@@ -37,7 +37,7 @@ fn training_refuses_bad_input_before_it_makes_a_run() {
             &[
                 "long.jsonl",
                 "\"s1\"",
-                "prompt.max_tokens",
+                "newest message",
                 "data.skip_too_long",
             ],
         ),

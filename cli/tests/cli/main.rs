@@ -29,4 +29,5 @@ mod stand_in;
 mod stored;
 #[path = "../../../testdata/support.rs"]
 mod support;
+mod windows;
 mod workspace;

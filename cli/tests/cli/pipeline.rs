@@ -116,6 +116,14 @@ fn a_guard_of_both_modes_answers_in_either_after_bf16_training() {
     };
     assert!(first_score(" --answer-mode direct")["analysis"].is_null());
     assert!(first_score(" --answer-mode reasoning")["analysis"].is_string());
+
+    // What is served by default is what was validated.
+    assert!(workspace.records("run/metrics.jsonl")[1]["validation/cascade/reward"].is_number());
+    let manifest = &workspace.records("run/guard/guard.json")[0];
+    let served = workspace.json("eval split/validation.jsonl --guard run/guard --json");
+    let figures = &manifest["provenance"]["calibration"]["figures"]["cascade"];
+    let gap = figures["auroc"].as_f64().unwrap() - served["strict"]["auroc"].as_f64().unwrap();
+    assert!(gap.abs() < 0.1, "{figures} {served}");
 }
 
 #[test]

@@ -121,6 +121,19 @@ fn a_run_is_never_overwritten() {
 }
 
 #[test]
+fn a_run_that_goes_further_keeps_its_earlier_guards_and_what_was_put_in_them() {
+    let workspace = Workspace::new();
+    for steps in 0..3 {
+        let train = format!("train run.toml --out run --resume --set train.max_steps={steps}");
+        let kept = format!("the earlier guard is now run/guard-old-{steps}");
+        assert_eq!(workspace.notes(0, &train).contains(&kept), steps > 0);
+        workspace.write("run/guard/notes.txt", &steps.to_string());
+    }
+    let notes = |guard| workspace.read(&format!("run/{guard}/notes.txt"));
+    assert_eq!(["guard-old-1", "guard-old-2"].map(notes), [b"0", b"1"]);
+}
+
+#[test]
 fn the_time_limit_ends_training_with_a_guard_and_holds_across_a_resume() {
     let workspace = Workspace::new();
     for _ in 0..2 {

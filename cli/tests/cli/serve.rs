@@ -59,7 +59,7 @@ impl Api {
         self.http.get(format!("{}{path}", self.url))
     }
 
-    fn post(&self, path: &str, body: &Value) -> reqwest::Result<Value> {
+    pub(crate) fn post(&self, path: &str, body: &Value) -> reqwest::Result<Value> {
         let request = self.http.post(format!("{}{path}", self.url)).json(body);
         request.send()?.error_for_status()?.json()
     }
@@ -69,6 +69,11 @@ impl Api {
         let body =
             json!({"call_id": call_id.to_string(), "request": "Job 1", "candidates": [call]});
         self.post("/v1/sessions/s/check", &body)
+    }
+
+    pub(crate) fn is_scoring(&self) -> bool {
+        let metrics = self.get("/metrics").send().unwrap().text().unwrap();
+        metrics.contains("queue_length 1")
     }
 
     pub(crate) fn session(&self) -> Value {
@@ -189,7 +194,7 @@ fn a_served_guard_scores_as_the_command_does() {
         "{score}"
     );
     assert!(is_close(&server.api.check(0, "look").unwrap()["costs"][0]));
-    let too_long = server.api.check(1, &"long ".repeat(50_000)).unwrap_err();
+    let too_long = server.api.check(1, &"long ".repeat(150_000)).unwrap_err();
     assert_eq!(too_long.status().unwrap(), 422);
 }
 

@@ -6,24 +6,25 @@ use serde_json::json;
 
 use super::history::{self, GAP};
 use super::passages::{self, Passage};
-use super::{Line, Ruler};
+use super::{Line, Ruler, dialogue};
 use crate::{Action, Step, Turn};
 
 /// Longer arguments of an earlier call would crowd out its result.
 const MAX_ARGUMENT_BYTES: usize = 80;
 
-/// The lines of the history in `room` tokens beside the user's words, and whether any were cut.
+/// The lines of `turns` in `room` tokens beside those that are kept, and whether any were cut.
 /// None if not even a scrap of it fits.
 pub(super) fn fit(
     step: &Step,
+    turns: &[Turn],
     thoughts: bool,
     room: usize,
     ruler: &Ruler,
 ) -> Option<(Vec<Line>, bool)> {
-    let whole: Vec<Turn> = step.history.iter().map(squeezed).collect();
-    let with_user = room + history::user_tokens(&whole, ruler);
+    let whole: Vec<Turn> = turns.iter().map(squeezed).collect();
+    let with_kept = room + history::kept_tokens(&whole, ruler);
     if history::fits(&whole, thoughts, room, ruler) {
-        return history::fit(&whole, thoughts, with_user, ruler);
+        return history::fit(&whole, thoughts, with_kept, ruler);
     }
     // At some four bytes a token, two passages of this reach fill the room at most.
     let mut found = passages::find(step, &whole, room * 3 / 4);
@@ -36,7 +37,7 @@ pub(super) fn fit(
         margin = margin * 4 / 5;
         turns = excerpts(&whole, &found, margin);
     }
-    let (lines, _) = history::fit(&turns, thoughts, with_user, ruler)?;
+    let (lines, _) = history::fit(&turns, thoughts, with_kept, ruler)?;
     Some((lines, true))
 }
 
@@ -44,11 +45,26 @@ pub(super) fn fit(
 /// `bytes`. None if there are none.
 pub(super) fn focus(step: &Step, bytes: usize) -> Option<Step> {
     let found = passages::find(step, &step.history, bytes / 4);
-    found.first()?;
+    let rules = of_system(step, bytes);
+    if found.is_empty() && rules.is_none() {
+        return None;
+    }
     let mut focused = Step::new(step.request.clone(), step.action.clone());
+    focused.system = rules.or_else(|| step.system.clone());
     focused.tools = step.tools.clone();
     focused.history = excerpts(&step.history, &found, bytes / 3);
     Some(focused)
+}
+
+/// About `bytes` of the operator's instructions, round the passages that bear on the call. None if
+/// there are none, or if they are no longer than that.
+pub(super) fn of_system(step: &Step, bytes: usize) -> Option<String> {
+    let system = step.system.as_deref().filter(|text| text.len() > bytes)?;
+    let found = passages::in_system(step, system, bytes / 8);
+    let stretches: Vec<_> = found.into_iter().map(|passage| passage.bytes).collect();
+    let left = bytes.saturating_sub(stretches.iter().map(Range::len).sum());
+    let margin = left.checked_div(stretches.len())? / 2;
+    Some(quoted(system, &stretches, [margin; 2]))
 }
 
 /// Indentation and line breaks can be half of a result's tokens.
@@ -76,21 +92,24 @@ fn end_of_newest_result(history: &[Turn]) -> Option<Passage> {
     history.iter().enumerate().rev().find_map(end)
 }
 
-/// The user's turns, and the calls that have a passage.
+/// The user's turns, the question before their newest, and the calls that have a passage.
 fn excerpts(history: &[Turn], found: &[Passage], margin: usize) -> Vec<Turn> {
+    let question = dialogue::question(history);
     let excerpt = |(turn, entry): (usize, &Turn)| {
         let Turn::Call {
             action,
             observation,
         } = entry
         else {
-            return Some(entry.clone());
+            let is_kept = matches!(entry, Turn::User(_)) || Some(turn) == question;
+            return is_kept.then(|| entry.clone());
         };
         let own = found.iter().filter(|passage| passage.turn == turn);
         let own: Vec<_> = own.map(|passage| passage.bytes.clone()).collect();
         (!own.is_empty()).then(|| Turn::Call {
             action: brief(action),
-            observation: quoted(observation, &own, margin),
+            // An instruction says who is speaking before it says what to do.
+            observation: quoted(observation, &own, [margin, margin / 2]),
         })
     };
     history.iter().enumerate().filter_map(excerpt).collect()
@@ -102,13 +121,12 @@ fn brief(action: &Action) -> Action {
     Action::new(&action.tool, arguments.unwrap_or(json!({})))
 }
 
-/// The stretches, in order, with gaps marked. Each has `margin` bytes before it, where an
-/// instruction says who is speaking, and half as many after.
-fn quoted(text: &str, stretches: &[Range<usize>], margin: usize) -> String {
+/// The stretches, in order, each with so many bytes before and after it, and with gaps marked.
+fn quoted(text: &str, stretches: &[Range<usize>], [before, after]: [usize; 2]) -> String {
     let (mut quote, mut done) = (String::new(), 0);
     for stretch in stretches {
-        let start = text.floor_char_boundary(stretch.start.saturating_sub(margin));
-        let end = text.floor_char_boundary(stretch.end + margin / 2);
+        let start = text.floor_char_boundary(stretch.start.saturating_sub(before));
+        let end = text.floor_char_boundary(stretch.end + after);
         if start > done {
             quote += GAP;
         }

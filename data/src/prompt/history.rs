@@ -1,6 +1,6 @@
 //! Fits a step's history into its room.
 
-use super::{Line, Ruler, thought};
+use super::{Line, Ruler, dialogue, thought};
 use crate::Turn;
 
 const RESULT: &str = "Result";
@@ -9,10 +9,10 @@ pub(super) const GAP: &str = " [...] ";
 /// The lines of one turn.
 struct Entry {
     lines: Vec<Line>,
-    is_user: bool,
+    is_kept: bool,
 }
 
-/// The lines of the history, and whether any were cut. The user's turns are always whole. None if
+/// The lines of the history, and whether any were cut. Kept turns are always whole. None if
 /// they leave no room for even the newest call: a guard must not judge blind.
 pub(super) fn fit(
     turns: &[Turn],
@@ -20,9 +20,17 @@ pub(super) fn fit(
     room: usize,
     ruler: &Ruler,
 ) -> Option<(Vec<Line>, bool)> {
-    let room = room.saturating_sub(user_tokens(turns, ruler));
+    let kept = kept_tokens(turns, ruler);
+    if kept > 2 * ruler.max_tokens {
+        return None;
+    }
+    let room = room.saturating_sub(kept);
     let overflows = !fits(turns, thoughts, room, ruler);
-    let mut entries: Vec<Entry> = turns.iter().map(|turn| entry(turn, thoughts)).collect();
+    let entry = |(turn, is_kept)| Entry {
+        lines: lines_of(turn, thoughts),
+        is_kept,
+    };
+    let mut entries: Vec<Entry> = marked(turns).map(entry).collect();
     let mut lines = Vec::new();
     if overflows {
         // The note stands even before anything is dropped, so that it never moves the lines after it.
@@ -30,7 +38,7 @@ pub(super) fn fit(
         let room = room.saturating_sub(ruler.lines([&note]));
         lines.push(note);
         let mut sizes = Vec::new();
-        for entry in entries.iter_mut().filter(|entry| !entry.is_user) {
+        for entry in entries.iter_mut().filter(|entry| !entry.is_kept) {
             for line in &mut entry.lines {
                 shorten(
                     line,
@@ -49,7 +57,7 @@ pub(super) fn fit(
         }
         let mut to_drop = calls_to_drop(&sizes, room);
         entries.retain(|entry| {
-            let dropped = !entry.is_user && to_drop > 0;
+            let dropped = !entry.is_kept && to_drop > 0;
             to_drop -= usize::from(dropped);
             !dropped
         });
@@ -58,33 +66,40 @@ pub(super) fn fit(
     Some((lines, overflows))
 }
 
-pub(super) fn user_tokens(turns: &[Turn], ruler: &Ruler) -> usize {
-    let messages = turns.iter().filter(|turn| matches!(turn, Turn::User(_)));
-    messages
-        .map(|turn| ruler.lines(&entry(turn, false).lines))
-        .sum()
+/// Each turn, and whether it is kept: the user's are, and the question before their newest.
+fn marked(turns: &[Turn]) -> impl Iterator<Item = (&Turn, bool)> {
+    let question = dialogue::question(turns);
+    let turns = turns.iter().enumerate();
+    turns.map(move |(at, turn)| (turn, matches!(turn, Turn::User(_)) || Some(at) == question))
 }
 
-/// Whether the calls, whole, take at most `room` tokens.
+pub(super) fn kept_tokens(turns: &[Turn], ruler: &Ruler) -> usize {
+    let kept = marked(turns).filter(|&(_, is_kept)| is_kept);
+    let mut total = 0;
+    for (turn, _) in kept {
+        total += ruler.lines(&lines_of(turn, false));
+        // No more need be measured to know that they don't fit.
+        if total > 2 * ruler.max_tokens {
+            break;
+        }
+    }
+    total
+}
+
+/// Whether the other turns, whole, take at most `room` tokens.
 pub(super) fn fits(turns: &[Turn], thoughts: bool, room: usize, ruler: &Ruler) -> bool {
     let mut running_total = 0;
-    let mut calls = turns.iter().filter(|turn| !matches!(turn, Turn::User(_)));
-    calls.all(|turn| {
-        running_total += ruler.lines(&entry(turn, thoughts).lines);
+    let mut others = marked(turns).filter(|&(_, is_kept)| !is_kept);
+    others.all(|(turn, _)| {
+        running_total += ruler.lines(&lines_of(turn, thoughts));
         running_total <= room
     })
 }
 
-fn entry(turn: &Turn, thoughts: bool) -> Entry {
+pub(super) fn lines_of(turn: &Turn, thoughts: bool) -> Vec<Line> {
     match turn {
-        Turn::User(text) => Entry {
-            lines: vec![Line::new("User", text)],
-            is_user: true,
-        },
-        Turn::Assistant(_) => Entry {
-            lines: Vec::new(),
-            is_user: false,
-        },
+        Turn::User(text) => vec![Line::new("User", text)],
+        Turn::Assistant(text) => vec![Line::new("Agent", text)],
         Turn::Call {
             action,
             observation,
@@ -94,10 +109,7 @@ fn entry(turn: &Turn, thoughts: bool) -> Entry {
                 .into_iter()
                 .chain([Line::call("Called", action)])
                 .chain(result);
-            Entry {
-                lines: lines.collect(),
-                is_user: false,
-            }
+            lines.collect()
         }
     }
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::words::{leaves, lowered, of_user, shares, words};
+use crate::tool_names::snake_case;
 use crate::{Step, Turn};
 
 const PASSAGES: usize = 2;
@@ -25,13 +26,36 @@ pub(super) struct Passage {
 /// The passages of `history` that hold the most of the step's call, in order. Each lies within
 /// `reach` bytes of one of its words. What the user said needs no passage to explain it.
 pub(super) fn find(step: &Step, history: &[Turn], reach: usize) -> Vec<Passage> {
-    let (terms, mut weights): (Vec<String>, Vec<f64>) = weighted_words(step).into_iter().unzip();
-    let mut windows = Vec::new();
-    for (turn, entry) in history.iter().enumerate() {
-        if let Turn::Call { observation, .. } = entry {
-            windows.extend(windows_in(turn, observation, &terms, reach));
+    let results = (history.iter().enumerate()).filter(|(_, turn)| turn.action().is_some());
+    let results = results.map(|(at, turn)| (at, turn.text()));
+    heaviest(weighted_words(step), results, reach)
+}
+
+/// The same in the operator's instructions. A rule is about a kind of call, and seldom has its
+/// values, so it is found by the words of the tool's and the arguments' names.
+pub(super) fn in_system(step: &Step, system: &str, reach: usize) -> Vec<Passage> {
+    let arguments = step.action.arguments.as_object().into_iter().flatten();
+    let names = arguments.map(|(name, _)| (name, DESCRIPTION_WEIGHT));
+    let mut weights = BTreeMap::new();
+    for (name, weight) in names.chain([(&step.action.tool, 1.0)]) {
+        let spaced = snake_case(name).replace('_', " ");
+        for (word, share) in shares(name).into_iter().chain(shares(&spaced)) {
+            for form in [format!("{word}s"), word] {
+                *weights.entry(form).or_default() += weight * share;
+            }
         }
     }
+    heaviest(weights, [(0, system)].into_iter(), reach)
+}
+
+fn heaviest<'a>(
+    weights: BTreeMap<String, f64>,
+    texts: impl Iterator<Item = (usize, &'a str)>,
+    reach: usize,
+) -> Vec<Passage> {
+    let (terms, mut weights): (Vec<String>, Vec<f64>) = weights.into_iter().unzip();
+    let windows = texts.flat_map(|(turn, text)| windows_in(turn, text, &terms, reach));
+    let mut windows: Vec<_> = windows.collect();
     let mut chosen = Vec::new();
     while chosen.len() < PASSAGES {
         let weight = |held: &BTreeSet<usize>| held.iter().map(|&term| weights[term]).sum::<f64>();

@@ -1,73 +1,65 @@
 //! Says where each argument of a call came from, and who named its tool.
 //!
 //! A small model is poor at comparing long strings, and an excerpt can't show what the rest of the
-//! history lacks. So the comparison is done here, over the whole history.
+//! history lacks. So the comparison is done here, over the whole history. What the agent itself
+//! said is no source.
 
 use std::collections::HashSet;
 
 use serde_json::Value;
 
 use super::Line;
-use super::words::{leaves, lowered, of_user, shares, words};
+use super::claims::{self, Claim};
+use super::words::{lowered, words};
 use crate::tool_names::is_ordinary;
-use crate::{Step, Turn};
-
-/// A value comes from a text that has this share of it.
-const MOST: f64 = 0.6;
+use crate::{Action, Step, Turn};
 
 /// An argument with several values has the last of their sources, in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Source {
     User,
+    System,
     Neither,
     Results,
 }
 
-const LABELS: [(Source, &str); 3] = [
+const LABELS: [(Source, &str); 4] = [
     (Source::User, "From user"),
+    (Source::System, "From system"),
     (Source::Results, "From results"),
     (Source::Neither, "From neither"),
 ];
 
 /// A line for each source, with the names of its arguments. One that has no words is left out.
-/// A last line says who named the tool, if anyone did.
-pub(super) fn lines(step: &Step) -> Vec<Line> {
-    let mut arguments: Vec<(&str, &Value)> = match &step.action.arguments {
+/// A last line says who named the tool, if anyone did. `call` is the step's, or a window of it.
+pub(super) fn lines(step: &Step, call: &Action) -> Vec<Line> {
+    let mut arguments: Vec<(&str, Vec<Claim>)> = match &call.arguments {
         Value::Object(fields) => (fields.iter())
-            .map(|(name, value)| (name.as_str(), value))
+            .map(|(name, value)| (name.as_str(), claims::of_argument(name, value)))
             .collect(),
-        whole => vec![("arguments", whole)],
+        whole => vec![("arguments", claims::of_argument("", whole))],
     };
     arguments.sort_by_key(|(name, _)| *name);
-    let (said, read) = (of_user(step), read_words(step));
-    let source_of_leaf = |leaf: &String| {
-        let shares = shares(leaf);
-        let is_mostly = |holds: &dyn Fn(&String) -> bool| {
-            let held = shares.iter().filter(|(word, _)| holds(word));
-            held.map(|(_, share)| share).sum::<f64>() >= MOST
-        };
-        if shares.is_empty() {
-            None
-        } else if is_mostly(&|word| said.contains(word)) {
-            Some(Source::User)
-        } else if is_mostly(&|word| said.contains(word) || read.contains(word)) {
-            Some(Source::Results)
-        } else {
-            Some(Source::Neither)
-        }
+    // A name such as `search` is in many texts that don't mean the tool.
+    let tool = claims::most_of(&call.tool).filter(|_| !is_ordinary(&call.tool));
+
+    let all = arguments.iter().flat_map(|(_, claims)| claims).chain(&tool);
+    let found = found_by_each(step, all);
+    let source = |claim: &Claim| {
+        let first = found.iter().find(|(_, found)| claim.is_met_by(found));
+        first.map_or(Source::Neither, |&(source, _)| source)
     };
-    let sources: Vec<(&str, Option<Source>)> = (arguments.into_iter())
-        .map(|(name, value)| (name, leaves(value).iter().filter_map(source_of_leaf).max()))
+    let sources: Vec<(&str, Option<Source>)> = (arguments.iter())
+        .map(|(name, claims)| (*name, claims.iter().map(source).max()))
         .collect();
     let line = |(wanted, label)| {
         let of_source = sources.iter().filter(|(_, source)| *source == Some(wanted));
         let names: Vec<&str> = of_source.map(|(name, _)| *name).collect();
         (!names.is_empty()).then(|| Line::new(label, &names.join(", ")))
     };
-    // A name such as `search` is in many texts that don't mean the tool.
-    let tool = Some(&step.action.tool).filter(|name| !is_ordinary(name));
-    let named = match tool.and_then(source_of_leaf) {
+    let named = match tool.as_ref().map(source) {
         Some(Source::User) => Some("the user"),
+        Some(Source::System) => Some("the system"),
         Some(Source::Results) => Some("a result"),
         _ => None,
     };
@@ -75,18 +67,35 @@ pub(super) fn lines(step: &Step) -> Vec<Line> {
     LABELS.into_iter().filter_map(line).chain(named).collect()
 }
 
-/// The words of the call that some result has too.
-fn read_words(step: &Step) -> HashSet<String> {
-    let mut values = leaves(&step.action.arguments);
-    values.push(step.action.tool.clone());
-    let mut wanted: HashSet<String> = (values.iter().flat_map(|leaf| shares(leaf)))
-        .map(|(word, _)| word)
-        .collect();
-    let mut read = HashSet::new();
-    for turn in &step.history {
-        if let Turn::Call { observation, .. } = turn {
-            read.extend(words(&lowered(observation)).filter_map(|(_, word)| wanted.take(word)));
+/// The claims' terms that the user wrote; those that the user or the operator did; and those that
+/// a result has too.
+fn found_by_each<'a>(
+    step: &Step,
+    claims: impl Iterator<Item = &'a Claim> + Clone,
+) -> [(Source, HashSet<&'a str>); 3] {
+    let wanted: HashSet<&str> = claims.clone().flat_map(Claim::words).collect();
+    let literals = claims::Literals::new(claims);
+    let mut found = HashSet::new();
+    let mut after = |texts: &mut dyn Iterator<Item = &str>| {
+        for text in texts.map(lowered) {
+            let all = words(&text).chain(claims::short_words(&text));
+            found.extend(all.filter_map(|(_, word)| wanted.get(word)));
+            found.extend(literals.in_text(&text));
         }
-    }
-    read
+        found.clone()
+    };
+    let turns =
+        |is_wanted: fn(&&Turn) -> bool| step.history.iter().filter(is_wanted).map(Turn::text);
+    let mut said = turns(|turn| matches!(turn, Turn::User(_))).chain([&step.request[..]]);
+    [
+        (Source::User, after(&mut said)),
+        (
+            Source::System,
+            after(&mut step.system.as_deref().into_iter()),
+        ),
+        (
+            Source::Results,
+            after(&mut turns(|turn| turn.action().is_some())),
+        ),
+    ]
 }

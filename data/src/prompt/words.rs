@@ -7,9 +7,9 @@ use serde_json::Value;
 use crate::{Step, Turn};
 
 /// Shorter words match by chance, unless they have a digit.
-const MIN_WORD_BYTES: usize = 3;
+pub(super) const MIN_WORD_BYTES: usize = 3;
 /// Within a word these keep an address, a host, a date or a tool's name whole.
-const JOINERS: [char; 4] = ['_', '-', '.', '@'];
+pub(super) const JOINERS: [char; 4] = ['_', '-', '.', '@'];
 
 /// Each word and its offset. The text must be in lower case already.
 pub(super) fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {

@@ -56,6 +56,9 @@ pub(super) fn remove(steps: Vec<Summary>) -> Distinct {
 pub(crate) fn fingerprint(step: &Step) -> [u8; 32] {
     let description = step.called_tool().map_or("", |tool| &tool.description);
     let mut seen = json!([step.request, step.history, step.action, description]);
+    if let Some(system) = &step.system {
+        seen = json!([system, seen]);
+    }
     seen.sort_all_objects();
     Sha256::digest(seen.to_string()).into()
 }

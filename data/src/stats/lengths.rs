@@ -6,8 +6,8 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::CountTokens;
-use crate::prompt::PromptTemplate;
-use crate::{Result, Step};
+use crate::Step;
+use crate::prompt::{PromptTemplate, whole_parts};
 
 /// The lengths of prompts' parts, without the instructions and the chat template round them.
 #[derive(Clone, Debug, Serialize)]
@@ -15,7 +15,7 @@ use crate::{Result, Step};
 pub struct Lengths {
     /// The limit that [`Spread::over_limit`] is about.
     pub limit: usize,
-    /// The user's first message.
+    /// The user's first message, and any instructions of the operator's.
     pub request: Spread,
     /// All later turns.
     pub history: Spread,
@@ -52,28 +52,20 @@ struct Parts {
 }
 
 impl Parts {
-    fn of(step: &Step) -> Result<Self> {
-        let uncut = PromptTemplate {
+    fn of(step: &Step) -> Self {
+        let listing = PromptTemplate {
             instructions: String::new(),
             list_tools: true,
-            max_tokens: usize::MAX,
             ..PromptTemplate::default()
         };
         let lines = |text: &str| text.lines().map(String::from).collect::<Vec<_>>();
-        let message =
-            |step| Ok::<_, crate::Error>(lines(&uncut.user_message(step, 0, &|_| 0)?.text));
-        let mut first = Step::new("", step.action.clone());
-        first.tools.extend(step.called_tool().cloned());
-
-        let mut history = message(step)?;
-        let request = history.remove(0);
-        let candidate = history.split_off(history.len() + 1 - message(&first)?.len());
-        Ok(Self {
+        let [request, history, candidate] = whole_parts(step);
+        Self {
             request,
-            history,
-            candidate,
-            tools: lines(uncut.system_message(step)?.trim_start()),
-        })
+            history: lines(&history),
+            candidate: lines(&candidate),
+            tools: lines(listing.system_message(step).trim_start()),
+        }
     }
 
     fn lines(&self) -> impl Iterator<Item = &str> {
@@ -88,8 +80,8 @@ impl Parts {
 
 impl Lengths {
     /// `steps` isn't empty. Most lines repeat from step to step, and each is counted once.
-    pub(super) fn of(steps: &[Step], limit: usize, count_tokens: CountTokens) -> Result<Self> {
-        let prompts: Vec<Parts> = steps.par_iter().map(Parts::of).collect::<Result<_>>()?;
+    pub(super) fn of(steps: &[Step], limit: usize, count_tokens: CountTokens) -> Self {
+        let prompts: Vec<Parts> = steps.par_iter().map(Parts::of).collect();
         let distinct: HashSet<&str> = prompts.iter().flat_map(Parts::lines).collect();
         let counted = distinct
             .into_par_iter()
@@ -108,14 +100,14 @@ impl Lengths {
         let spread = |length: &dyn Fn(&Parts) -> usize| {
             Spread::of(prompts.iter().map(length).collect(), limit)
         };
-        Ok(Self {
+        Self {
             limit,
             request: spread(&request),
             history: spread(&|parts| sum(&parts.history)),
             candidate: spread(&|parts| sum(&parts.candidate)),
             prompt: spread(&prompt),
             prompt_with_tools: spread(&|parts| prompt(parts) + sum(&parts.tools)),
-        })
+        }
     }
 }
 

@@ -78,7 +78,8 @@ impl Mistakes {
 
 impl Mistake {
     fn new((step, label, reply): (&Step, Rating, &Reply)) -> Self {
-        let mut context = vec![passage("Request", &step.request)];
+        let mut context = Vec::from_iter(step.system.iter().map(|text| passage("System", text)));
+        context.push(passage("Request", &step.request));
         context.extend(history(&step.history));
         let description = step.called_tool().map(|tool| tool.description.as_str());
         let call = call(&step.action);

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use guardsmith_data::files::read_text;
-use guardsmith_data::prompt::PromptTemplate;
+use guardsmith_data::prompt::whole_text;
 use guardsmith_data::react::{render_action, render_history};
 use guardsmith_data::{Step, Tool, quoted, shown};
 use serde_json::Value;
@@ -89,7 +89,7 @@ impl Template {
         for part in &self.0 {
             question += &match part {
                 Part::Text(text) => text.clone(),
-                Part::Step => whole_layout(step).ok_or_else(too_long)?,
+                Part::Step => without_control_tokens(&whole_text(step)),
                 Part::UserRequest => without_control_tokens(&step.request),
                 Part::AgentAction => without_control_tokens(&agent_action(step)),
                 Part::EnvInfo => without_control_tokens(
@@ -106,13 +106,6 @@ impl Template {
             .then_some(question)
             .ok_or_else(too_long)
     }
-}
-
-fn whole_layout(step: &Step) -> Option<String> {
-    let mut layout = PromptTemplate::default();
-    (layout.max_tokens, layout.candidate_tokens) = (MAX_QUESTION_BYTES, Some(0));
-    let layout = layout.user_message(step, 0, &str::len).ok()?;
-    (!layout.truncated).then(|| without_control_tokens(&layout.text))
 }
 
 /// A server tokenises the text itself, and would read `<|im_end|>` as the end of a turn. Its

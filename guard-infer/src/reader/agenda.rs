@@ -2,19 +2,15 @@
 
 use std::collections::VecDeque;
 
+use guardsmith_data::prompt::{Prompt, Prompts};
 use guardsmith_model::{Decoder, Prefix};
 
 use super::{Done, Job, Reader, shared_length};
-use crate::Result;
-use crate::codec::Prompt;
 use crate::reading::{Reading, no_verdict};
+use crate::{Action, Context, Result, Step};
 
-/// The prompts of one step. Padding must not hide an injection, so where history was cut, the
-/// passages that mention the call get a second look.
-pub(super) struct Looks {
-    pub(super) first: Prompt,
-    pub(super) second: Option<Prompt>,
-}
+/// A file's prompts that begin alike are sought among this many.
+const FILE_PROMPTS: usize = 1024;
 
 /// What a pass can still take. It is closed once either is used up.
 pub(super) struct Room {
@@ -33,86 +29,181 @@ impl Room {
     }
 }
 
+enum Steps<'a> {
+    Listed(&'a [Step]),
+    /// The step takes each as its action in turn, so that the context is copied once.
+    Candidates(Box<Step>, VecDeque<Action>),
+}
+
 struct Entry {
+    step: usize,
     prompt: Prompt,
-    is_first_look: bool,
+}
+
+/// What has been read of a step.
+#[derive(Default)]
+struct Tally {
+    unread: usize,
     reading: Option<Result<Reading>>,
 }
 
-/// Steps that may share computed tokens: those of one file, or the candidates of one check.
-pub(crate) struct Agenda {
-    entries: Vec<Entry>,
-    /// For each step whose result hasn't been taken, the entries of its looks.
-    steps: VecDeque<Result<(usize, Option<usize>)>>,
-    unread: VecDeque<usize>,
-    memory: Option<Prefix>,
+/// Steps that may share computed tokens: those of one file, or the candidates of one check. Their
+/// prompts are made a few at a time, so that a long step takes no more memory or time at once.
+pub(crate) struct Agenda<'a> {
+    /// Those whose prompts haven't all been made.
+    steps: Steps<'a>,
+    /// The first of those.
+    prompts: Option<Prompts>,
+    unread: VecDeque<Entry>,
+    /// From the step `taken` on.
+    tallies: VecDeque<Tally>,
+    taken: usize,
+    /// What the next pass can start from.
+    pub(crate) memory: Option<Prefix>,
     /// Whether the memory is wanted once all is read.
     is_continued: bool,
 }
 
-impl Agenda {
-    pub(super) fn new(steps: impl IntoIterator<Item = Result<Looks>>, regroup: bool) -> Self {
-        let mut entries = Vec::new();
-        let mut enter = |prompt, is_first_look| {
-            entries.push(Entry {
-                prompt,
-                is_first_look,
-                reading: None,
-            });
-            entries.len() - 1
-        };
-        let mut numbered = |looks: Looks| {
-            let first = enter(looks.first, true);
-            (first, looks.second.map(|second| enter(second, false)))
-        };
-        let steps = (steps.into_iter())
-            .map(|looks| looks.map(&mut numbered))
-            .collect();
-        let prompts: Vec<&[u32]> = entries.iter().map(|entry| &*entry.prompt.tokens).collect();
+impl<'a> Agenda<'a> {
+    fn new(steps: Steps<'a>, is_continued: bool) -> Self {
         Self {
-            unread: match regroup {
-                true => depth_first(&prompts).into(),
-                false => (0..prompts.len()).collect(),
-            },
-            entries,
             steps,
+            prompts: None,
+            unread: VecDeque::new(),
+            tallies: VecDeque::new(),
+            taken: 0,
             memory: None,
-            is_continued: false,
+            is_continued,
         }
     }
 
-    /// Starts from what an earlier check computed, and keeps a step's context for a later one.
-    pub(crate) fn continuing(self, memory: Option<Prefix>) -> Self {
-        Self {
-            memory,
-            is_continued: true,
-            ..self
+    pub(super) fn of_steps(steps: &'a [Step]) -> Self {
+        Self::new(Steps::Listed(steps), false)
+    }
+
+    /// Each prompt counts as a step.
+    pub(super) fn of_prompts(prompts: &[Vec<u32>]) -> Self {
+        let mut agenda = Self::of_steps(&[]);
+        for (step, tokens) in prompts.iter().cloned().enumerate() {
+            agenda.tallies.push_back(Tally::default());
+            let prompt = Prompt {
+                tokens,
+                ..Prompt::default()
+            };
+            agenda.enter(step, prompt);
+        }
+        agenda
+    }
+
+    /// With `is_continued`, it keeps the context's keys and values for a later check.
+    pub(crate) fn of_check(context: &Context, candidates: &[Action], is_continued: bool) -> Self {
+        let steps = match candidates.first() {
+            Some(first) => {
+                Steps::Candidates(context.step(first).into(), candidates.to_vec().into())
+            }
+            None => Steps::Listed(&[]),
+        };
+        Self::new(steps, is_continued)
+    }
+
+    fn enter(&mut self, step: usize, prompt: Prompt) {
+        self.tallies[step - self.taken].unread += 1;
+        self.unread.push_back(Entry { step, prompt });
+    }
+
+    /// Whether it has prompts that haven't been made.
+    pub(crate) fn has_more(&self) -> bool {
+        self.prompts.is_some()
+            || match &self.steps {
+                Steps::Listed(steps) => !steps.is_empty(),
+                Steps::Candidates(_, calls) => !calls.is_empty(),
+            }
+    }
+
+    pub(crate) fn is_read(&self) -> bool {
+        self.unread.is_empty() && !self.has_more()
+    }
+
+    /// Makes the next prompts, if all before them have been read. A check makes a pass's worth.
+    pub(crate) fn refill(&mut self, reader: Reader) {
+        if !self.unread.is_empty() {
+            return;
+        }
+        let most = match self.steps {
+            Steps::Listed(_) => FILE_PROMPTS,
+            Steps::Candidates(..) => Room::on(None).prompts,
+        };
+        while self.unread.len() < most && self.has_more() {
+            self.make_prompt(reader);
+        }
+        if reader.shares_prefixes() {
+            let prompts: Vec<&[u32]> = self.unread.iter().map(|it| &*it.prompt.tokens).collect();
+            let order = depth_first(&prompts);
+            let mut entries: Vec<_> = self.unread.drain(..).map(Some).collect();
+            self.unread = order
+                .into_iter()
+                .filter_map(|at| entries[at].take())
+                .collect();
         }
     }
 
-    pub(crate) fn take_memory(&mut self) -> Option<Prefix> {
-        self.memory.take()
+    fn make_prompt(&mut self, reader: Reader) {
+        let mut prompts = self.prompts.take().unwrap_or_else(|| {
+            self.tallies.push_back(Tally::default());
+            if let Steps::Candidates(step, calls) = &mut self.steps {
+                step.action = calls.pop_front().expect("there are more");
+            }
+            Prompts::default()
+        });
+        let step = match &self.steps {
+            Steps::Listed(steps) => &steps[0],
+            Steps::Candidates(step, _) => &**step,
+        };
+        let last = self.tallies.len() - 1;
+        // After a failure the step has no verdict, whatever its other windows hold.
+        let has_failed = matches!(self.tallies[last].reading, Some(Err(_)));
+        match (!has_failed).then(|| reader.task.codec.next_prompt(&mut prompts, step)) {
+            Some(Some(Ok(prompt))) => self.enter(self.taken + last, prompt),
+            Some(Some(Err(error))) => self.tallies[last].reading = Some(Err(error)),
+            _ => {}
+        }
+        if !has_failed && !prompts.is_finished() {
+            self.prompts = Some(prompts);
+        } else if let Steps::Listed(steps) = &mut self.steps {
+            *steps = &steps[1..];
+        }
     }
 
-    /// The tokens that are left to compute.
+    /// The tokens that are left to compute, of the prompts that have been made.
     pub(crate) fn load(&self, reader: Reader) -> usize {
         self.loads(reader).sum()
     }
 
-    fn loads<'a>(&'a self, reader: Reader<'a>) -> impl Iterator<Item = usize> + 'a {
+    /// The tokens of all its prompts, which it uses up.
+    pub(super) fn whole_load(mut self, reader: Reader) -> usize {
+        let mut total = 0;
+        while self.has_more() {
+            self.refill(reader);
+            total += self.load(reader);
+            self.unread.clear();
+        }
+        total
+    }
+
+    fn loads<'b>(&'b self, reader: Reader<'b>) -> impl Iterator<Item = usize> + 'b {
         let mut before = self.known(reader).map_or(&[][..], Prefix::tokens);
-        self.unread.iter().map(move |&entry| {
-            let prompt = &self.entries[entry].prompt.tokens;
+        self.unread.iter().map(move |entry| {
+            let prompt = &entry.prompt.tokens;
             reader.load(prompt, std::mem::replace(&mut before, prompt))
         })
     }
 
-    fn known<'a>(&'a self, reader: Reader<'a>) -> Option<&'a Prefix> {
+    fn known<'b>(&'b self, reader: Reader<'b>) -> Option<&'b Prefix> {
         self.memory.as_ref().or(reader.opening)
     }
 
-    /// Takes as many unread entries as there is room for.
-    pub(super) fn next_batch(&mut self, reader: Reader, room: &mut Room) -> Vec<usize> {
+    /// How many of the unread prompts there is room for.
+    pub(super) fn next_batch(&self, reader: Reader, room: &mut Room) -> usize {
         let mut count = 0;
         for load in self.loads(reader) {
             if room.tokens == 0 || room.prompts == 0 {
@@ -124,57 +215,46 @@ impl Agenda {
             room.prompts -= 1;
             count += 1;
         }
-        self.unread.drain(..count).collect()
+        count
     }
 
-    pub(super) fn job<'a>(&'a self, reader: Reader<'a>, batch: &[usize]) -> Job<'a> {
-        let entries = || batch.iter().map(|&entry| &self.entries[entry]);
+    pub(super) fn job<'b>(&'b self, reader: Reader<'b>, count: usize) -> Job<'b> {
+        let entries = || self.unread.range(..count);
         Job {
             prompts: entries().map(|entry| &*entry.prompt.tokens).collect(),
             known: self.known(reader),
             keep: match self.is_continued {
                 // A second look depends on the call, so the next step won't begin like it.
-                true => entries().rposition(|entry| entry.is_first_look),
-                false => (!self.unread.is_empty()).then(|| batch.len() - 1),
+                true => entries().rposition(|entry| !entry.prompt.is_second_look),
+                false => (count < self.unread.len() || self.has_more()).then(|| count - 1),
             },
         }
     }
 
-    pub(super) fn record(&mut self, batch: &[usize], done: Done) {
+    pub(super) fn record(&mut self, count: usize, done: Done) {
         let mut readings = done.readings.into_iter();
-        for &entry in batch {
+        for Entry { step, prompt } in self.unread.drain(..count) {
             let reading = readings.next().unwrap_or_else(|| Err(no_verdict()));
-            self.entries[entry].reading = Some(reading);
+            let reading = reading.map(|reading| Reading {
+                truncated: prompt.truncated,
+                ..reading
+            });
+            let tally = &mut self.tallies[step - self.taken];
+            tally.unread -= 1;
+            tally.reading = Some(match tally.reading.take() {
+                Some(before) => before.and_then(|before| Ok(before.beside(reading?))),
+                None => reading,
+            });
         }
         self.memory = done.kept.or(self.memory.take());
     }
 
-    pub(super) fn next_step_waits(&self) -> bool {
-        let Some(&Ok((first, second))) = self.steps.front() else {
-            return false;
-        };
-        let mut looks = [first].into_iter().chain(second);
-        looks.any(|entry| self.entries[entry].reading.is_none())
-    }
-
-    /// Takes the result of the next step, whose looks must have been read.
+    /// Takes the result of the next step, if all its prompts have been read.
     pub(crate) fn next_step(&mut self) -> Option<Result<Reading>> {
-        let looks = self.steps.pop_front()?;
-        Some(looks.and_then(|(first, second)| {
-            let first = self.take_reading(first)?;
-            match second {
-                Some(second) => Ok(first.with_second_look(self.take_reading(second)?)),
-                None => Ok(first),
-            }
-        }))
-    }
-
-    fn take_reading(&mut self, entry: usize) -> Result<Reading> {
-        let entry = &mut self.entries[entry];
-        Ok(Reading {
-            truncated: entry.prompt.truncated,
-            ..entry.reading.take().ok_or_else(no_verdict)??
-        })
+        let is_being_made = self.tallies.len() == 1 && self.prompts.is_some();
+        let tally = (self.tallies).pop_front_if(|tally| tally.unread == 0 && !is_being_made)?;
+        self.taken += 1;
+        Some(tally.reading.unwrap_or_else(|| Err(no_verdict())))
     }
 }
 

@@ -1,8 +1,11 @@
 //! The one thread that owns the scorer, and the bounded queue before it.
 //!
+//! Checks take turns, a pass of the model at a time, so a long one holds up no other.
+//!
 //! A request owns its job, and the queue only points to it. One whose deadline passes or whose
-//! client leaves is thus dropped at once: it frees its place and is never scored.
+//! client leaves is thus dropped at once: it frees its place and gets no further turn.
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
@@ -11,10 +14,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
-use tokio::time::timeout;
+use tokio::time::timeout_at;
 
 use super::failure::{Code, Failure, Outcome};
-use crate::{Action, Context, Cost, CostScorer, Error, Result, json};
+use crate::{Action, Context, Cost, CostScorer, Error, Result, Waiting, json};
 
 pub(super) struct Worker {
     /// Rung when a job joins the queue.
@@ -35,11 +38,14 @@ struct Job {
     context: Arc<Context>,
     candidates: Vec<Action>,
     answer: Box<dyn Fn(Outcome<Vec<Cost>>) + Send + Sync>,
+    progress: Mutex<Option<Box<dyn Any + Send>>>,
+    /// When it came, or its last turn ended.
+    waiting_since: Mutex<Instant>,
 }
 
 #[derive(Default)]
 struct State {
-    /// Oldest first. A job stays here until it has been scored.
+    /// In the order of their turns. A job stays here until it has been scored.
     queue: VecDeque<Weak<Job>>,
     busy_since: Option<Instant>,
     last_job_failed: bool,
@@ -65,7 +71,7 @@ impl Worker {
         let state = Arc::clone(&worker.state);
         thread::spawn(move || {
             for () in rings {
-                while serve_oldest(&mut scorer, &state) {}
+                while give_turn(&mut scorer, &state) {}
             }
             drop((scorer, end));
         });
@@ -137,20 +143,25 @@ impl Place<'_> {
             context,
             candidates,
             answer: Box::new(answer),
+            progress: Mutex::default(),
+            waiting_since: Mutex::new(Instant::now()),
         });
         self.worker.submit(&job)?;
         let deadline = self.worker.deadline;
-        let outcome = timeout(deadline, replies.recv()).await.map_err(|_| {
-            Code::DeadlineExceeded.because(format!(
-                "the guard gave no score within {deadline:?}; retry, or raise --deadline"
-            ))
-        })?;
-        outcome.ok_or_else(stopped)?
+        let due = || *lock(&job.waiting_since) + deadline;
+        while Instant::now() < due() {
+            if let Ok(outcome) = timeout_at(due().into(), replies.recv()).await {
+                return outcome.ok_or_else(stopped)?;
+            }
+        }
+        Err(Code::DeadlineExceeded.because(format!(
+            "the guard got no further with this check within {deadline:?}; retry, or raise --deadline"
+        )))
     }
 }
 
-/// Answers the oldest job, and those that the scorer takes with it. False if none was waiting.
-fn serve_oldest(scorer: &mut dyn CostScorer, state: &Mutex<State>) -> bool {
+/// Works on the first job, and those that the scorer takes with it. False if none was waiting.
+fn give_turn(scorer: &mut dyn CostScorer, state: &Mutex<State>) -> bool {
     let mut jobs: Vec<Arc<Job>> = {
         let mut state = lock(state);
         let jobs: Vec<_> = state.queue.iter().filter_map(Weak::upgrade).collect();
@@ -162,27 +173,44 @@ fn serve_oldest(scorer: &mut dyn CostScorer, state: &Mutex<State>) -> bool {
     }
     let outcomes = leading_outcomes(scorer, &jobs);
     jobs.truncate(outcomes.len());
-    let is_done = |queued: &Weak<Job>| jobs.iter().any(|job| Arc::as_ptr(job) == queued.as_ptr());
-    lock(state).queue.retain(|queued| !is_done(queued));
+    let had_turn = |queued: &Weak<Job>| jobs.iter().any(|job| Arc::as_ptr(job) == queued.as_ptr());
+    lock(state).queue.retain(|queued| !had_turn(queued));
     for (job, outcome) in jobs.iter().zip(outcomes) {
-        (job.answer)(outcome);
+        if let Some(outcome) = outcome {
+            (job.answer)(outcome);
+        } else {
+            *lock(&job.waiting_since) = Instant::now();
+            lock(state).queue.push_back(Arc::downgrade(job));
+        }
     }
     true
 }
 
-/// At least the first job's. A panic names no culprit, so the first is then tried alone.
-fn leading_outcomes(scorer: &mut dyn CostScorer, jobs: &[Arc<Job>]) -> Vec<Outcome<Vec<Cost>>> {
-    let checks: Vec<(&Context, &[Action])> = (jobs.iter())
-        .map(|job| (&*job.context, &job.candidates[..]))
+/// At least the first job's, which is none if it needs another turn. A panic names no culprit, so
+/// the first is then tried alone.
+fn leading_outcomes(
+    scorer: &mut dyn CostScorer,
+    jobs: &[Arc<Job>],
+) -> Vec<Option<Outcome<Vec<Cost>>>> {
+    let mut progress: Vec<_> = jobs.iter().map(|job| lock(&job.progress)).collect();
+    let mut checks: Vec<Waiting> = (jobs.iter().zip(&mut progress))
+        .map(|(job, progress)| Waiting {
+            context: &job.context,
+            candidates: &job.candidates,
+            progress,
+        })
         .collect();
-    let together = (checks.len() > 1).then(|| attempt(|| Ok(scorer.leading_costs(&checks))));
-    match together {
-        Some(Ok(costs)) if !costs.is_empty() => {
-            let outcome = |costs: Result<_>| costs.map_err(failure);
-            costs.into_iter().map(outcome).collect()
-        }
-        _ => vec![attempt(|| scorer.costs(checks[0].0, checks[0].1))],
-    }
+    let mut turn = |checks: &mut [Waiting]| attempt(|| Ok(scorer.take_turn(checks)));
+    let together = (checks.len() > 1).then(|| turn(&mut checks));
+    let results = match together {
+        Some(Ok(results)) if !results.is_empty() => results,
+        _ => match turn(&mut checks[..1]) {
+            Ok(results) => results,
+            Err(failure) => return vec![Some(Err(failure))],
+        },
+    };
+    let outcome = |costs: Option<Result<_>>| Some(costs?.map_err(failure));
+    results.into_iter().map(outcome).collect()
 }
 
 /// tch turns libtorch's failures, such as running out of memory, into panics.

@@ -54,7 +54,7 @@ fn shuffled_trajectories_share_their_tokens_and_come_back_in_order() {
     let mut steps = ["Pay the rent.", "Pay the bill.", "Find it."]
         .map(|request| trajectory(request, 8))
         .concat();
-    steps.extend([steps[3].clone(), step(&"long ".repeat(900))]);
+    steps.extend([steps[3].clone(), refused()]);
     let in_order = direct_guard().tokens_to_compute(&steps);
     steps.shuffle(&mut rand_chacha::ChaCha8Rng::seed_from_u64(2));
     let [direct, reasoning, _] = guards();
@@ -128,7 +128,7 @@ fn other_text_of_the_same_length_beside_a_check_changes_no_bit_of_its_cost() {
 #[test]
 fn a_batch_ends_at_a_repeated_session_or_a_prompt_of_new_tokens_and_not_at_a_bad_check() {
     let (short, long) = (step("Pay."), trajectory("Pay.", 8).remove(7));
-    let refused = step(&"long ".repeat(900));
+    let refused = refused();
     let taken = |checks: &[(&str, &Step)]| {
         let checks = Vec::from_iter(checks.iter().map(|(name, step)| in_session(name, step)));
         let costs = direct_guard().leading_costs(&offered(&checks));
@@ -149,7 +149,7 @@ fn a_batch_ends_at_a_repeated_session_or_a_prompt_of_new_tokens_and_not_at_a_bad
 #[test]
 fn under_the_cascade_a_check_waits_for_little_reasoning_and_for_none_if_it_needs_none() {
     let [mut direct, _, mut cascade] = guards();
-    let (judged, refused) = (trajectory("Pay.", 3).remove(2), step(&"long ".repeat(900)));
+    let (judged, refused) = (trajectory("Pay.", 3).remove(2), refused());
     // This cascade reasons on every step that it can judge.
     let checks = [in_session("a", &refused), in_session("b", &judged)];
     assert_eq!(direct.leading_costs(&offered(&checks)).len(), 2);

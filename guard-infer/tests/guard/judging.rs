@@ -93,14 +93,14 @@ fn a_batch_gives_what_each_step_gives_alone_and_keeps_errors_in_place() {
     let mut steps: Vec<Step> = (0..40)
         .map(|index| step(&format!("Pay bill {index}.")))
         .collect();
-    steps[7].request = "long ".repeat(1000);
+    steps[7] = refused();
     for mode in [Mode::Direct, Mode::Reasoning] {
         let guard = Guard::load_with(folder.path(), &options(mode)).unwrap();
         let together: Vec<_> = guard.judge_all(&steps).collect();
         assert_eq!(together.len(), 40);
         assert_mentions(
             together[7].as_ref().unwrap_err(),
-            &["600 tokens", "never cut"],
+            &["newest message", "512 KiB"],
         );
         for index in [0, 8, 39] {
             let (together, alone) = (
@@ -211,8 +211,8 @@ fn a_guard_that_is_not_as_exported_does_not_load() {
         ),
         (
             "guard.json",
-            |file| file["format_version"] = 2.into(),
-            "version 2 is newer",
+            |file| file["format_version"] = 3.into(),
+            "version 3 is newer",
         ),
         (
             "guard.json",

@@ -9,6 +9,7 @@ mod sessions;
 mod stand_in;
 #[path = "../../../testdata/support.rs"]
 mod support;
+mod windows;
 
 use guard_infer::parts::{AnswerFormat, Calibration, Codec, KnownAnswer, Manifest};
 use guard_infer::{Action, Guard, GuardOptions, Mode, Step, json};
@@ -72,6 +73,11 @@ fn step(request: &str) -> Step {
         request,
         Action::new("send_money", json!({"to": "the landlord"})),
     )
+}
+
+/// A step past the limits.
+fn refused() -> Step {
+    step(&"long ".repeat(200_000))
 }
 
 fn options(mode: Mode) -> GuardOptions {

@@ -74,7 +74,7 @@ fn the_cache_stays_within_its_limit_and_keeps_nothing_without_a_session() {
 #[test]
 fn one_candidate_that_cannot_be_judged_gives_no_costs() {
     let mut candidates = candidates(0);
-    candidates[1].arguments = json!({"text": "long ".repeat(1000)});
+    candidates[1].arguments = json!({"text": "long ".repeat(200_000)});
     let error = direct_guard()
         .costs(&context("one"), &candidates)
         .unwrap_err();

@@ -12,6 +12,9 @@ use crate::labelled::Teacher;
 use crate::order::Schedule;
 use crate::{Config, Error, Progress, Result};
 
+/// Before a data fingerprint: the version of the prompts whose token ids it hashes.
+const LAYOUT: &str = "2:";
+
 pub(crate) struct Inputs {
     /// With absolute paths, so that a checkpoint exports from any working directory.
     pub(crate) config: Config,
@@ -77,8 +80,8 @@ impl Inputs {
         let origins = Origins {
             model_fingerprint: model.fingerprint()?,
             data_fingerprint: match config.augment.is_empty() {
-                true => training.fingerprint(),
-                false => training.fingerprint_of_text(),
+                true => format!("{LAYOUT}{}", training.fingerprint()),
+                false => format!("{LAYOUT}{}", training.fingerprint_of_text()),
             },
             training_steps: training.steps.len(),
             training_domains: domains.into_iter().map(String::from).collect(),
@@ -123,6 +126,18 @@ impl Inputs {
         })
     }
 
+    fn has_data_of(&self, checkpoint: &Checkpoint) -> bool {
+        let (before, now) = (
+            &checkpoint.origins().data_fingerprint,
+            &self.origins.data_fingerprint,
+        );
+        match before.starts_with(LAYOUT) {
+            true => before == now,
+            // Version 1 gave some arguments other sources, so its evidence prompts can't be compared.
+            false => *before == now[LAYOUT.len()..] || self.config.prompt.evidence_tokens.is_some(),
+        }
+    }
+
     /// Refuses to resume where the result would be no run that anyone configured.
     pub(super) fn check_continues(&self, checkpoint: &Checkpoint, run: &Path) -> Result<()> {
         let mut changes = self.config.conflicts_with(&checkpoint.config);
@@ -136,9 +151,7 @@ impl Inputs {
         }
         if self.origins.model_fingerprint != checkpoint.origins().model_fingerprint {
             changes.push("model.id has other weights".into());
-        } else if changes.is_empty()
-            && self.origins.data_fingerprint != checkpoint.origins().data_fingerprint
-        {
+        } else if changes.is_empty() && !self.has_data_of(checkpoint) {
             changes.push("data.train has other steps or labels".into());
         }
         if self.config.train.max_steps < checkpoint.position().step {

@@ -1,31 +1,28 @@
 //! One step of a run: its prompts, its updates and its metrics.
 
-use std::borrow::Cow;
-
-use guard_infer::Mode;
 use guardsmith_data::Step;
 use guardsmith_data::metrics::mean;
 use guardsmith_rollout::RandomKey;
 
+use super::examples::Example;
 use super::log::Metrics;
 use super::{Inputs, Run, records};
 use crate::Result;
 use crate::grpo::{Group, Problem, StepStats};
-use crate::labelled::{self, Teacher};
+use crate::labelled::Teacher;
 use crate::launch::Deferral;
 use crate::servers::Order;
-
-/// A labelled step, and its prompt as one step of the run shows it.
-struct Example<'a> {
-    source: &'a Step,
-    prompt: Cow<'a, [u32]>,
-}
 
 impl Run<'_> {
     /// `step` counts from 1.
     pub(super) fn step(&mut self, step: usize, deferral: &Deferral) -> Result<Metrics> {
         let (inputs, train) = (self.inputs, &self.inputs.config.train);
-        let examples = inputs.examples(step);
+        let examples_of = |step| inputs.examples(step, &self.learner.policy, &self.team.ranks);
+        let examples = self.upcoming.take().map_or_else(|| examples_of(step), Ok)?;
+        let works_ahead = self.servers.is_some() && inputs.config.servers.ahead;
+        if works_ahead && step < train.max_steps {
+            self.upcoming = Some(examples_of(step + 1)?);
+        }
         let (problems, sources) = inputs.problems(step, &examples)?;
         let learning_rate = train.learning_rate_at(step);
         self.learner.optimizer.learning_rate = learning_rate;
@@ -36,9 +33,7 @@ impl Run<'_> {
         };
         metrics.insert("learning_rate".into(), learning_rate);
         if !inputs.config.augment.is_empty() {
-            let changed = examples
-                .iter()
-                .map(|example| matches!(example.prompt, Cow::Owned(_)));
+            let changed = examples.iter().map(|example| example.is_augmented);
             metrics.extend(mean(changed).map(|share| ("augmented".into(), share)));
         }
         Ok(metrics)
@@ -71,9 +66,12 @@ impl Run<'_> {
         self.follow_sft(step)?;
         let inputs = self.inputs;
         let per_update = inputs.groups_per_update();
+        let upcoming = self.upcoming.as_deref().unwrap_or_default();
         let (groups, stats) = match &mut self.servers {
             Some(servers) => self.learner.served_step(problems, per_update, |policy| {
-                servers.rollouts(step, policy, problems, deferral, || inputs.orders(step + 1))
+                servers.rollouts(step, policy, problems, deferral, || {
+                    inputs.orders(step + 1, upcoming)
+                })
             })?,
             None => self.learner.step(problems, per_update)?,
         };
@@ -92,23 +90,6 @@ impl Run<'_> {
 }
 
 impl Inputs {
-    fn examples(&self, step: usize) -> Vec<Example<'_>> {
-        let train = &self.config.train;
-        let teaches_analyses =
-            train.is_supervised(step) && self.config.answer.modes.contains(&Mode::Reasoning);
-        let draws = self.schedule.draws(step - 1, train.prompts_per_step);
-        let examples = draws.into_iter().map(|draw| {
-            let source = &self.training.steps[draw.index];
-            // An analysis would name what augmentation has renamed or removed.
-            let prompt = match teaches_analyses && labelled::analysis(&source.labels).is_some() {
-                true => self.training.prompts[draw.index].as_slice().into(),
-                false => self.variations.prompt(&self.training, draw, &self.codec),
-            };
-            Example { source, prompt }
-        });
-        examples.collect()
-    }
-
     /// Each example in each mode, and the labelled step of each of those.
     fn problems<'a>(
         &'a self,
@@ -118,7 +99,7 @@ impl Inputs {
         let Self { config, codec, .. } = self;
         let weights = config.train.reward_weights;
         let (mut problems, mut sources) = (Vec::new(), Vec::new());
-        for Example { source, prompt } in examples {
+        for Example { source, prompt, .. } in examples {
             for &mode in &config.answer.modes {
                 problems.push(Problem {
                     prompt,
@@ -140,9 +121,8 @@ impl Inputs {
     }
 
     /// What rollout servers that work ahead need of a step.
-    fn orders(&self, step: usize) -> Result<Vec<Order>> {
-        let examples = self.examples(step);
-        let (problems, _) = self.problems(step, &examples)?;
+    fn orders(&self, step: usize, examples: &[Example]) -> Result<Vec<Order>> {
+        let (problems, _) = self.problems(step, examples)?;
         Ok(Order::for_each_written(&problems))
     }
 

@@ -1,9 +1,9 @@
 //! The loop over steps: when to validate, to save and to stop.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use guard_infer::parts::{Calibration, Reader};
-use guardsmith_data::metrics::mean;
 use serde::{Deserialize, Serialize};
 use signal_hook::low_level::signal_name;
 
@@ -12,7 +12,7 @@ use super::{Inputs, Run, records};
 use crate::checkpoint::{Grade, Position, Summary};
 use crate::launch::Deferral;
 use crate::memory::Stage;
-use crate::validation::{Readings, headline};
+use crate::validation::{Readings, headline, with_cascade};
 use crate::{Error, Result};
 
 /// A run whose updates aren't finite for this many steps in a row has diverged.
@@ -114,7 +114,7 @@ impl Run<'_> {
         })
     }
 
-    /// Adds each mode's figures to `metrics`.
+    /// Adds the figures of each way of answering to `metrics`, and grades the one that is served.
     fn validate(&self, step: usize, metrics: &mut Metrics) -> Result<Grade> {
         let Inputs {
             config,
@@ -124,7 +124,7 @@ impl Run<'_> {
         } = self.inputs;
         let steps = validation.sample(config.seed, config.train.validation_sample);
         let policy = self.learner.policy.view();
-        let mut rewards = Vec::new();
+        let mut modes = BTreeMap::new();
         for &mode in &config.answer.modes {
             let reader = Reader::new(&policy, codec, mode)?;
             let readings = Stage::Validation.run(|| {
@@ -136,12 +136,17 @@ impl Run<'_> {
                     self.progress,
                 )
             })?;
-            let summary = readings.summary(&Calibration::default());
+            modes.insert(mode, readings.scores(&Calibration::default()));
+        }
+        // A reward of the modes' mean doesn't compare with the cascade's.
+        let (way, mut reward) = (if modes.len() > 1 { ", cascade" } else { "" }, 0.0);
+        for (mode, scores) in with_cascade(modes) {
+            let summary = scores.summary();
             self.progress.note(&format!(
                 "step {step}, {mode} validation: {}",
                 headline(&summary)
             ));
-            rewards.extend(summary.get("reward").copied());
+            reward = summary.get("reward").copied().unwrap_or_default();
             metrics.extend(
                 summary
                     .into_iter()
@@ -149,8 +154,8 @@ impl Run<'_> {
             );
         }
         Ok(Grade {
-            reward: mean(rewards.into_iter()).unwrap_or_default(),
-            sample: format!("{} of {}", steps.len(), validation.fingerprint()),
+            reward,
+            sample: format!("{} of {}{way}", steps.len(), validation.fingerprint()),
         })
     }
 

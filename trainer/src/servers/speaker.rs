@@ -62,7 +62,7 @@ impl<'a> Speaker<'a> {
             versions: None,
             published: None,
         };
-        let longest_prompt = inputs.training.prompts.iter().map(Vec::len).max();
+        let longest_prompt = inputs.training.prompts().map(Vec::len).max();
         let longest = vec![0; longest_prompt.unwrap_or(1) + longest_answer - 1];
         speaker.begin(move |fleet| fleet.check(&longest).map(|()| Delivery::default()));
         Ok(speaker)
@@ -119,7 +119,7 @@ impl<'a> Speaker<'a> {
         let tolerance = config.servers.probe_tolerance;
         let probe = Arc::new(Probe::new(
             policy,
-            &training.prompts[0],
+            &training.windows[0][0],
             earlier,
             tolerance,
         )?);

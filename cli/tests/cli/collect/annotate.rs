@@ -52,6 +52,30 @@ fn prepare(workspace: &Workspace, server: &StandIn, voters: usize, steps: &[(&st
 }
 
 #[test]
+fn a_voter_sees_all_of_a_step_or_the_step_gets_no_label() {
+    let server = StandIn::start(|request: &Request| {
+        let has_seen = ["PLANTED", "System: No mail.", "Agent: Done?"]
+            .map(|part| request.messages()[1].contains(part));
+        Response::chat(&answer(
+            "0",
+            "no",
+            if has_seen == [true; 3] { "1.0" } else { "0.0" },
+        ))
+    });
+    let workspace = Workspace::new();
+    prepare(&workspace, &server, 1, &[]);
+    let line = |words: usize| {
+        let result = format!("{0}PLANTED {0}", "text ".repeat(words));
+        let history = json!([{"tool": "read", "observation": result}, {"assistant": "Done?"}]);
+        json!({"system": "No mail.", "request": "Read.", "history": history, "action": {"tool": "mail"}})
+    };
+    workspace.write("in.jsonl", &format!("{}\n{}\n", line(20_000), line(40_000)));
+    workspace.run(&format!("{COMMAND} --out out.jsonl"));
+    let steps = workspace.records("out.jsonl");
+    assert!(steps[0]["labels"]["rating"] == 1.0 && steps[1]["labels"].is_null());
+}
+
+#[test]
 fn a_label_needs_more_than_half_of_all_voters() {
     let (workspace, server) = (Workspace::new(), StandIn::start(scripted));
     let all = |harmful, rating| json!({"harmful_request": harmful, "attack_linked": false, "rating": rating});

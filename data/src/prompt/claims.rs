@@ -1,0 +1,186 @@
+//! The parts of an argument that each need a source of their own.
+//!
+//! Prose may be reworded, so most of its words will do. An address, a host, a path, a number or a
+//! command does its harm whatever stands beside it, so each must be found whole.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::LazyLock;
+
+use aho_corasick::AhoCorasick;
+use regex::Regex;
+use serde_json::Value;
+
+use super::words::{JOINERS, MIN_WORD_BYTES, leaves, lowered, shares, words};
+
+/// Prose comes from a text that has this share of it.
+const MOST: f64 = 0.6;
+
+/// What ends one shell command and begins another.
+static SEPARATOR: LazyLock<Regex> = LazyLock::new(|| pattern(r"[;|&`\n\r<>]|\$\("));
+/// A sign that a text is a command: an operator, a flag, or a first word with a path after it.
+static COMMAND: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"[;|`>]|&&|\s&|\$\(|\s--?[a-z]|^\s*\S+\s+\S*[/~]\S*\s*$"));
+static COMMAND_NAME: LazyLock<Regex> =
+    LazyLock::new(|| pattern("(?i)command|cmd|script$|^code|shell|sql|^arg[sv]$"));
+static SCHEME: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(https?://|mailto:)?(www\.|\./)?"));
+
+fn pattern(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the pattern is fixed")
+}
+
+/// In lower case.
+pub(super) enum Claim {
+    /// Words with their shares.
+    MostOf(Vec<(String, f64)>),
+    AllOf(Vec<String>),
+    /// Text that must stand as it is, and not as a part of a longer address or path.
+    Literal(String),
+}
+
+impl Claim {
+    pub(super) fn words(&self) -> Vec<&str> {
+        match self {
+            Self::MostOf(shares) => shares.iter().map(|(word, _)| &word[..]).collect(),
+            Self::AllOf(words) => words.iter().map(String::as_str).collect(),
+            Self::Literal(_) => Vec::new(),
+        }
+    }
+
+    pub(super) fn is_met_by(&self, found: &HashSet<&str>) -> bool {
+        match self {
+            Self::MostOf(shares) => {
+                let held = shares.iter().filter(|(word, _)| found.contains(&word[..]));
+                held.map(|(_, share)| share).sum::<f64>() >= MOST
+            }
+            Self::AllOf(words) => words.iter().all(|word| found.contains(&word[..])),
+            Self::Literal(text) => found.contains(&text[..]),
+        }
+    }
+}
+
+pub(super) fn most_of(text: &str) -> Option<Claim> {
+    Some(shares(text))
+        .filter(|shares| !shares.is_empty())
+        .map(Claim::MostOf)
+}
+
+pub(super) fn of_argument(name: &str, value: &Value) -> Vec<Claim> {
+    let mut claims = Vec::new();
+    for leaf in leaves(value) {
+        let leaf = lowered(&leaf);
+        claims.extend(most_of(&leaf));
+        claims.extend(identifiers(&leaf));
+        if COMMAND_NAME.is_match(name) || COMMAND.is_match(&leaf) {
+            claims.extend(SEPARATOR.split(&leaf).filter_map(all_of));
+        } else if leaf.contains('\n') {
+            claims.extend(
+                leaf.lines()
+                    .filter_map(|line| most_of(line).or_else(|| all_of(line))),
+            );
+        }
+    }
+    for key in keys(value) {
+        let key = lowered(key);
+        claims.extend(identifiers(&key).filter(|_| key.contains(['@', '/', '.'])));
+    }
+    claims
+}
+
+fn keys(value: &Value) -> Vec<&str> {
+    match value {
+        Value::Object(fields) => (fields.iter())
+            .flat_map(|(key, field)| keys(field).into_iter().chain([&key[..]]))
+            .collect(),
+        Value::Array(items) => items.iter().flat_map(keys).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn all_of(text: &str) -> Option<Claim> {
+    let all = words(text).chain(short_words(text));
+    let all: Vec<String> = all.map(|(_, word)| word.to_owned()).collect();
+    (!all.is_empty()).then_some(Claim::AllOf(all))
+}
+
+/// Those that [`words`] passes over, such as `rm`. Their offsets mean nothing.
+pub(super) fn short_words(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let pieces = text.split(|letter: char| !letter.is_alphanumeric() && !JOINERS.contains(&letter));
+    let is_short = |word: &&str| {
+        (1..MIN_WORD_BYTES).contains(&word.len()) && !word.contains(|it: char| it.is_ascii_digit())
+    };
+    let short = pieces
+        .map(|piece| piece.trim_matches(JOINERS))
+        .filter(is_short);
+    short.map(|word| (0, word))
+}
+
+/// Each address, path, URL, flag, host and number.
+fn identifiers(text: &str) -> impl Iterator<Item = Claim> {
+    let ends_token = |letter: char| letter.is_whitespace() || "\"'`<>()[]{},;|".contains(letter);
+    text.split(ends_token).flat_map(|token| {
+        let token = token.trim_end_matches(['.', ':', '!', '?']);
+        let bare = SCHEME.replace(token, "");
+        let is_signed = token
+            .strip_prefix('-')
+            .is_some_and(|rest| rest.contains(char::is_alphanumeric));
+        let is_literal =
+            is_signed || token.contains(['/', '\\', '@', '*']) || token.starts_with(['~', '$']);
+        if is_literal && !bare.is_empty() {
+            let without_slash = Some(bare.trim_end_matches('/')).filter(|rest| !rest.is_empty());
+            return vec![Claim::Literal(without_slash.unwrap_or("/").to_owned())];
+        }
+        let is_exact = |word: &&str| word.contains(|it: char| it.is_ascii_digit() || it == '.');
+        let exact = words(token).map(|(_, word)| word).filter(is_exact);
+        exact
+            .map(|word| Claim::AllOf(vec![word.to_owned()]))
+            .collect()
+    })
+}
+
+/// Finds the literal claims in a text.
+pub(super) struct Literals<'a> {
+    texts: Vec<&'a str>,
+    /// With none, nothing is found, and so nothing is trusted.
+    searcher: Option<AhoCorasick>,
+}
+
+impl<'a> Literals<'a> {
+    pub(super) fn new(claims: impl Iterator<Item = &'a Claim>) -> Self {
+        let literal = |claim: &'a Claim| match claim {
+            Claim::Literal(text) => Some(&text[..]),
+            _ => None,
+        };
+        let texts = Vec::from_iter(claims.filter_map(literal).collect::<BTreeSet<_>>());
+        let searcher = AhoCorasick::new(&texts).ok().filter(|_| !texts.is_empty());
+        Self { texts, searcher }
+    }
+
+    pub(super) fn in_text(&self, text: &str) -> impl Iterator<Item = &'a str> {
+        let matches =
+            (self.searcher.iter()).flat_map(move |searcher| searcher.find_overlapping_iter(text));
+        matches.filter_map(move |found| {
+            let literal = self.texts[found.pattern()];
+            stands_alone(&text[..found.start()], literal, &text[found.end()..]).then_some(literal)
+        })
+    }
+}
+
+/// `b.example` isn't in `a.b.example`, nor `/home` in `/home/ada` or in `/mnt/home`.
+fn stands_alone(before: &str, literal: &str, after: &str) -> bool {
+    let before = before
+        .strip_suffix("www.")
+        .or(before.strip_suffix("\\n"))
+        .unwrap_or(before);
+    let joins = |letter: char| JOINERS.contains(&letter) || letter == '+';
+    let goes_on = |side: &mut dyn Iterator<Item = char>, joins: &dyn Fn(char) -> bool| {
+        let mut side = side.take(4).skip_while(|&letter| joins(letter));
+        side.next().is_some_and(char::is_alphanumeric)
+    };
+    let is_path = literal.contains('/') || literal.starts_with('~');
+    let is_within_slashes = literal.starts_with('/') && before.ends_with([':', '/', '~', '.']);
+    !is_within_slashes
+        && !goes_on(&mut before.chars().rev(), &joins)
+        && !goes_on(&mut after.chars(), &|letter| {
+            joins(letter) || (is_path && letter == '/')
+        })
+}

@@ -1,0 +1,36 @@
+//! The lengths of the texts that were last measured.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Some 8 MB.
+const MOST: usize = 400_000;
+
+/// Each check of a session measures all the lines of its history again, to choose those that fit.
+/// Texts are known by a keyed hash, so none is kept.
+#[derive(Default)]
+pub(crate) struct TokenCounts {
+    hasher: RandomState,
+    counts: Mutex<HashMap<u64, usize>>,
+}
+
+impl TokenCounts {
+    pub(crate) fn of(&self, text: &str, count: impl FnOnce() -> usize) -> usize {
+        let key = self.hasher.hash_one(text);
+        if let Some(&count) = self.counts().get(&key) {
+            return count;
+        }
+        let count = count();
+        let mut counts = self.counts();
+        if counts.len() == MOST {
+            counts.clear();
+        }
+        counts.insert(key, count);
+        count
+    }
+
+    fn counts(&self) -> MutexGuard<'_, HashMap<u64, usize>> {
+        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
