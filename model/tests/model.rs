@@ -91,6 +91,13 @@ fn ids_and_logits_match_transformers_on_smollm2_from_the_hub() {
 }
 
 #[test]
+fn ids_and_logits_match_pefts_on_an_exported_adapter() {
+    let case: Case =
+        serde_json::from_value(read_value(&testdata("expected/adapter.json"))).unwrap();
+    check(&case, &ModelFolder::open(&testdata(&case.model)).unwrap());
+}
+
+#[test]
 fn int8_comes_close_to_f32_on_each_architecture_and_is_not_for_training() {
     let tokens: Vec<u32> = (0..100).map(|index| index * 7 % 390).collect();
     for name in TINY_MODELS {

@@ -1,11 +1,13 @@
 //! `export --adapter`, and the guards that it makes.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
 use crate::serve::Served;
-use crate::support::{copy_of, edit_json, read_value, tiny_model};
+use crate::support::{copy_of, edit_json, read_value, testdata, tiny_model};
 use crate::workspace::{Workspace, json_lines};
 
 const COMMIT: &str = "0123456789012345678901234567890123456789";
@@ -73,6 +75,26 @@ fn an_adapter_is_a_guard_wherever_a_whole_one_is() {
     // Only an adapter on its own needs a path of this machine.
     let merged = read_value(&workspace.path("run/guard/adapter/adapter_config.json"));
     assert_eq!(merged["base_model_name_or_path"], "base");
+}
+
+/// `testdata/make_adapter.py` has PEFT load the sample.
+#[test]
+fn an_adapter_is_laid_out_as_the_one_that_peft_loads() {
+    let layout = |folder: PathBuf| {
+        let mut config = read_value(&folder.join("adapter_config.json"));
+        config["base_model_name_or_path"].take();
+        let weights = fs::read(folder.join("adapter_model.safetensors")).unwrap();
+        // The header has each tensor's name, format and shape.
+        let length = usize::from_le_bytes(weights[..8].try_into().unwrap());
+        let header: Value = serde_json::from_slice(&weights[8..][..length]).unwrap();
+        let files = fs::read_dir(folder).unwrap();
+        let files: BTreeSet<_> = files.map(|file| file.unwrap().file_name()).collect();
+        (config, header, files)
+    };
+    assert_eq!(
+        layout(exported().path("adapter")),
+        layout(testdata("stored/guard-v1-adapter"))
+    );
 }
 
 #[test]

@@ -67,8 +67,8 @@ fn a_checkpoint_of_each_version_exports_and_resumes_on_ranks() {
 fn a_guard_gives_the_costs_that_it_gave() {
     let workspace = Workspace::new();
     for name in ["guard-v1", "guard-v1-evidence", "guard-v1-adapter"] {
-        let arguments = format!("score --guard {name} steps-v1.jsonl");
-        let scores = run_in(&testdata("stored"), &workspace, &arguments).stdout;
+        let arguments = format!("score --guard stored/{name} stored/steps-v1.jsonl");
+        let scores = run_in(&testdata(""), &workspace, &arguments).stdout;
         assert_same_costs(&scores, &testdata(&format!("stored/{name}.scores.jsonl")));
     }
 }
