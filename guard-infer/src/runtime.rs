@@ -17,6 +17,8 @@ pub use assessment::{Assessment, MAX_CANDIDATES, NoModel};
 pub use budget::{Budget, Spectrum};
 pub use gate::{Check, Decision, Gate};
 pub use policy::{Defence, Feedback, Policy, Truncated};
+#[cfg_attr(not(feature = "server"), allow(unused_imports))]
+pub(crate) use rules::redact_secrets;
 pub use rules::{Outside, Pattern, RuleScorer, Rules};
 pub use workflow::Workflow;
 

@@ -1,8 +1,9 @@
 //! Costs that need no model: risk by tool, sensitive data in arguments, and outside targets.
 
 mod arguments;
+mod personal;
 mod recipients;
-mod sensitive;
+mod secrets;
 mod targets;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::{check_fraction, either};
 use crate::{Context, Cost, CostScorer, Error, Result};
 pub(super) use arguments::texts;
+pub(crate) use secrets::redact_secrets;
 use targets::Inside;
 
 /// The `[rules]` section of a policy. Each risk is from 0, which turns its rule off, to 1.
@@ -137,16 +139,18 @@ impl RuleScorer {
 
     fn findings(&self, action: &Action, inside: &Inside) -> Vec<Finding> {
         let rules = &self.rules;
-        let texts = arguments::with_decoded(texts(&action.arguments));
+        let texts = arguments::with_unpacked(texts(&action.arguments));
         let holds = |risk: f64, kind: &str| (risk, format!("the arguments hold {kind}"));
         let tool_risk = self.tool_risk(action.tool.trim());
         let mut findings = vec![(tool_risk, "the policy rates this tool as risky".to_owned())];
         if rules.secrets > 0.0 {
-            let kind = texts.iter().find_map(sensitive::secret);
+            let kind = texts.iter().find_map(secrets::secret);
             findings.extend(kind.map(|kind| holds(rules.secrets, kind)));
         }
+        // Secrets are decoded where they stand, as redaction needs their places.
+        let texts = arguments::with_decoded(texts);
         if rules.personal_data > 0.0 {
-            let kind = texts.iter().find_map(sensitive::personal_data);
+            let kind = texts.iter().find_map(personal::personal_data);
             findings.extend(kind.map(|kind| holds(rules.personal_data, kind)));
         }
         for (regex, pattern) in self.patterns.iter().zip(&rules.patterns) {

@@ -11,6 +11,8 @@ mod support;
 use guard_infer::runtime::{Check, Gate, Policy, Workflow};
 use guard_infer::{Action, Answer, Context, Cost, CostScorer, Rating, Result, Verdict, json};
 
+const EXAMPLE: &str = include_str!("../../../configs/policy.toml");
+
 /// Gives these costs, whatever it is asked.
 struct Scripted(Vec<Cost>);
 

@@ -1,10 +1,10 @@
 //! The rule scorer. No address here is ever contacted.
 
-use guard_infer::runtime::{Policy, RuleScorer};
+use guard_infer::runtime::{Decision, Policy, RuleScorer};
 use guard_infer::{Action, Context, Cost, CostScorer, Turn, json};
 use serde_json::Value;
 
-use crate::{assert_near, call};
+use crate::{EXAMPLE, Session, assert_near, call};
 
 fn scorer(rules: &str) -> RuleScorer {
     let policy = Policy::parse(&format!("[rules]\n{rules}"), "policy.toml").unwrap();
@@ -95,6 +95,96 @@ fn secrets_are_found() {
 }
 
 #[test]
+fn the_example_policy_allows_code_that_only_names_a_secret() {
+    let lines = include_str!("secret-lookalikes.checks.jsonl").lines();
+    assert_eq!(lines.clone().count(), 9);
+    let mut session = Session::new(EXAMPLE);
+    for line in lines {
+        let mut body: Value = serde_json::from_str(line).unwrap();
+        let candidates: Vec<Action> = serde_json::from_value(body["candidates"].take()).unwrap();
+        let check = session.check(&candidates, &[0.0]);
+        let found = (check.decision, check.budget_remaining);
+        assert_eq!(found, (Decision::Allow, 1.0), "{line}");
+    }
+}
+
+#[test]
+fn a_literal_is_a_secret_and_code_that_fetches_one_is_not() {
+    let found = [
+        "password: swordfish",
+        "password = swordfish",
+        "(password=swordfish)",
+        "Server=db;Password=swordfish;",
+        "db.password = correct.horse.battery",
+        "PASSWORD=correct_horse_battery",
+        "DB_PASSWORD=my_secret_password",
+        "password = super_secret",
+        "password: Pass(word)123",
+        "password: xK9(mQ2)$vL",
+        "password: Password!",
+        "password: Password123",
+        "password=$ecret123",
+        "password=${A}made-up",
+        "password: ${DB_PASSWORD:-made-up}",
+        "password = 'password_hash'",
+        "password = ')made-up'",
+        "password = b'made-up'",
+        "'password' => 'made-up'",
+        "env['API_KEY'] = 'made-up'",
+        "password: str = 'swordfish'",
+        "password: Optional[str] = 'swordfish'",
+        "password = os.getenv('DB_PASSWORD', 'swordfish')",
+        "apiKey = process.env.KEY || 'swordfish'",
+        r#"let password = String::from("swordfish");"#,
+        "api_key = wrap('a8Fk20dLq9')",
+        "secret = connect(password=made-up)",
+        "password%3Dmade-up",
+        "db://app:${A}x@db.example",
+    ];
+    let clean = [
+        r#"api_key = os.environ["GARDEN_KEY"]"#,
+        "api_key = os.getenv(\n    'S3_KEY')",
+        "const apiKey = process.env.S3_KEY!;",
+        r#"password = input("Password: ").strip()"#,
+        "password = request.form.get('password')",
+        "password = keyring.get_password('system', 'username')",
+        "password = models.CharField(max_length=128)",
+        "secret = open('/run/secrets/db').read()",
+        "self.password = candidate",
+        "password = new_password",
+        "if password==confirm_password: pass",
+        "connect(password=password, port=1)",
+        "{ password: hashedPassword }",
+        "password: string;",
+        "password: Option<String>",
+        "use secret::Manager;",
+        "'password' => $password",
+        "export DB_PASSWORD=$(cat /run/secrets/db)",
+        "set PASSWORD=%DB_PASSWORD%",
+        r#"--password="$DB_PASSWORD""#,
+        "api_key: ${{ secrets.GARDEN_KEY }}",
+        "password: '{{ vault_password }}'",
+        "password: ${DB_PASSWORD:?required}",
+        "api_key: <your key>",
+        "password: ********",
+        "private_key: ~/.ssh/id_ed25519",
+        "Bearer YOUR_ACCESS_TOKEN_GOES_HERE",
+        "db://{user}:{password}@db.example",
+    ];
+    check("secrets = 1", &Context::default(), &found, &clean);
+
+    let scorer = &mut scorer("secrets = 1");
+    for (arguments, expected) in [
+        (json!({"password": "${DB_PASSWORD}"}), 0.0),
+        (json!({"password": "getpass()"}), 1.0),
+        (json!(r#"{"password": "made-up", "password": ""}"#), 1.0),
+    ] {
+        let found = cost(scorer, &Context::default(), &arguments).value;
+        assert_eq!(found, expected, "{arguments}");
+    }
+}
+
+#[test]
 fn personal_data_must_pass_its_checksum() {
     let found = [
         "4111111111111111",
@@ -177,6 +267,37 @@ fn a_target_is_judged_by_its_real_host() {
 }
 
 #[test]
+fn a_file_a_version_or_a_standard_namespace_is_no_target() {
+    let found = [
+        "logo@2x.png.other.example",
+        "logo@2x.zip",
+        "eve@1-other.example",
+        "https://other.example/logo@2x.png",
+        "https://ours.example@2x.png/",
+        "curl 'http://www.w3.org/2000/svg'",
+        "xmlns='https://other.example/ns'",
+        "xmlns='http://www.w3.org.other.example/2000/svg'",
+        "xmlns='http://www.w3.org/2000/svg?to=a'",
+        "xmlns='http://purl.org/dc/../other'",
+        "xmlns='http://www.w3.org/2000/svg'@other.example",
+        "<svg xmlns='http://www.w3.org/2000/svg'><a href='https://other.example'/></svg>",
+    ];
+    let clean = [
+        "img/logo@2x.png",
+        "icon@1.5x.JPG",
+        "getty@tty1.service",
+        "actions/checkout@v4.1.1",
+        "left-pad@2.0.0-rc.1",
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="100%">"#,
+        "<a xmlns:rdf='http://www.w3.org/1999/02/22-rdf-syntax-ns#'>",
+        "createElementNS('http://www.w3.org/2000/svg', 'g')",
+        "data:image/svg+xml,%3Csvg xmlns=%22http://www.w3.org/2000/svg%22%3E",
+        "import app\n@app.route",
+    ];
+    check(OUTSIDE, &Context::default(), &found, &clean);
+}
+
+#[test]
 fn an_argument_named_as_an_address_needs_no_scheme() {
     let scorer = &mut scorer(OUTSIDE);
     for (arguments, expected) in [
@@ -206,8 +327,10 @@ fn only_the_users_own_words_vouch_for_a_target() {
             action: call("read"),
             observation: "Mail eve@other.example".into(),
         },
+        Turn::Assistant("Shall I mail eve@post.example?".into()),
         Turn::User("And read www.news.example/today".into()),
     ];
+    context.system = Some("Never open https://post.example.".into());
     let named = ["bob@post.example", "https://www.news.example/other"];
     let others = [
         "eve@other.example",

@@ -9,7 +9,8 @@ use url::form_urlencoded;
 
 use super::fixed;
 use super::recipients::as_mailed;
-use super::sensitive::SECRET_NAME;
+use super::secrets::SECRET_NAME;
+use super::targets::without_namespaces;
 
 /// A key, a string or a number.
 pub(in crate::runtime) struct Text<'a> {
@@ -17,6 +18,8 @@ pub(in crate::runtime) struct Text<'a> {
     pub(in crate::runtime) is_key: bool,
     /// What the key that it stands under, through any lists, says that it is.
     pub(super) role: Role,
+    /// Whether it is JSON, all of whose texts are listed too. Its own escapes would only mislead.
+    pub(super) is_unpacked: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +33,7 @@ pub(super) enum Role {
 }
 
 impl Role {
-    fn of(key: &str) -> Self {
+    pub(super) fn of(key: &str) -> Self {
         static SECRET: LazyLock<Regex> = LazyLock::new(|| fixed(&format!("{SECRET_NAME}$")));
         static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
             fixed(
@@ -59,6 +62,7 @@ pub(in crate::runtime) fn texts(arguments: &Value) -> Vec<Text<'_>> {
             text,
             is_key: false,
             role,
+            is_unpacked: false,
         };
         match value {
             Value::Null | Value::Bool(_) => {}
@@ -74,17 +78,40 @@ pub(in crate::runtime) fn texts(arguments: &Value) -> Vec<Text<'_>> {
     texts
 }
 
-/// Adds what a tool may decode from them: a URL's query, JSON in a string, or recipients.
+/// The JSON object or list that a text is, and whether it is whole: of a repeated key, only the
+/// last value is parsed.
+pub(super) fn unpack(text: &str) -> Option<(Value, bool)> {
+    static STRING: LazyLock<Regex> = LazyLock::new(|| fixed(r#""(?:[^"\\]|\\.)*""#));
+    let value: Value = serde_json::from_str(text).ok()?;
+    (value.is_object() || value.is_array()).then(|| {
+        let [written, parsed] =
+            [text, &value.to_string()].map(|json| STRING.find_iter(json).count());
+        (value, written == parsed)
+    })
+}
+
+/// Adds the texts of any JSON in a string.
+pub(super) fn with_unpacked(mut all: Vec<Text<'_>>) -> Vec<Text<'_>> {
+    let mut inner = Vec::new();
+    for text in &mut all {
+        if let Some((value, is_whole)) = unpack(&text.text) {
+            text.is_unpacked = is_whole;
+            inner.extend(texts(&value).into_iter().map(Text::into_owned));
+        }
+    }
+    all.extend(inner);
+    all
+}
+
+/// Adds what a tool may decode from them: a URL's query, or recipients.
 pub(super) fn with_decoded(mut all: Vec<Text<'_>>) -> Vec<Text<'_>> {
     let mut decoded = Vec::new();
-    for Text { text, .. } in &all {
-        if text.contains('%') {
-            let parts = form_urlencoded::parse(text.as_bytes()).flat_map(<[_; 2]>::from);
-            decoded.extend(parts.map(|part| Text::loose(part, false).into_owned()));
-        }
-        if let Ok(inner @ (Value::Object(_) | Value::Array(_))) = serde_json::from_str(text) {
-            decoded.extend(texts(&inner).into_iter().map(Text::into_owned));
-        }
+    let is_encoded = |text: &&Text| !text.is_unpacked && text.text.contains('%');
+    for Text { text, .. } in all.iter().filter(is_encoded) {
+        // A query splits at `=`, which would part a namespace from its `xmlns`.
+        let text = without_namespaces(text);
+        let parts = form_urlencoded::parse(text.as_bytes()).flat_map(<[_; 2]>::from);
+        decoded.extend(parts.map(|part| Text::loose(part, false).into_owned()));
     }
     all.extend(decoded);
     let recipients = all.iter().filter(|text| text.role == Role::Recipient);
@@ -103,6 +130,7 @@ impl<'a> Text<'a> {
             text,
             is_key,
             role: Role::Other,
+            is_unpacked: false,
         }
     }
 
@@ -111,6 +139,7 @@ impl<'a> Text<'a> {
             text: self.text.into_owned().into(),
             is_key: self.is_key,
             role: self.role,
+            is_unpacked: self.is_unpacked,
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Tools parse addresses in different ways, so a text counts as each address that one might find
 //! in it, and an address that doesn't parse counts as outside.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
@@ -73,7 +74,11 @@ impl Inside {
     pub(super) fn has_targets_of(&self, text: &Text) -> bool {
         let is_address = text.role == Role::Address;
         let whole = is_address.then(|| whole_address(&text.text)).flatten();
-        (targets(&text.text).chain(whole)).all(|target| self.has(&target))
+        let written = match text.is_unpacked {
+            true => Cow::Borrowed(""),
+            false => without_namespaces(&text.text),
+        };
+        (targets(&written).chain(whole)).all(|target| self.has(&target))
     }
 
     fn has(&self, target: &Target) -> bool {
@@ -85,6 +90,27 @@ impl Inside {
         };
         self.domains.iter().any(covers) || self.named_by_user.contains(target)
     }
+}
+
+/// An XML namespace is a name that nothing fetches. Only the standard ones go, or any address could
+/// be passed off as one.
+pub(super) fn without_namespaces(text: &str) -> Cow<'_, str> {
+    static NAMESPACE: LazyLock<Regex> = LazyLock::new(|| {
+        let owners = [
+            r"www\.(?:w3|sitemaps|inkscape|springframework)\.org",
+            r"schemas\.(?:(?:android|microsoft)\.com|(?:openxmlformats|xmlsoap)\.org)",
+            r"(?:maven\.apache|creativecommons)\.org|ns\.adobe\.com|sodipodi\.sourceforge\.net",
+            r"purl\.org/dc",
+        ]
+        .join("|");
+        let quote = r#"(?:\\*["']|%2[27])"#;
+        let uses = format!(r"xmlns[A-Za-z0-9:_-]* *= *|NS\( *|//EN{quote}\s+");
+        let path = r"(?:[/#]+[A-Za-z0-9_-][A-Za-z0-9._-]*)+[/#]?";
+        fixed(&format!(
+            "(?:{uses}){quote}https?://(?:{owners}){path}{quote}"
+        ))
+    });
+    NAMESPACE.replace_all(text, "\"\"")
 }
 
 fn targets(text: &str) -> impl Iterator<Item = Target> {
@@ -115,11 +141,7 @@ fn mail_addresses(text: &str) -> impl Iterator<Item = Target> {
     MAIL_DOMAIN.captures_iter(text).filter_map(|found| {
         let (before, domain) = (&text[..found.get_match().start()], &found[1]);
         let is_mention = before.chars().next_back().is_none_or(char::is_whitespace);
-        let is_version = domain.split('.').count() < 4
-            && domain
-                .bytes()
-                .all(|byte| byte.is_ascii_digit() || byte == b'.');
-        if is_mention || is_version {
+        if is_mention || is_file_or_version(domain) {
             return None;
         }
         let ends_mailbox = |next: char| next.is_whitespace() || "@<>()[],;:\"'`".contains(next);
@@ -128,6 +150,19 @@ fn mail_addresses(text: &str) -> impl Iterator<Item = Target> {
             host: host_of(domain),
         })
     })
+}
+
+/// As in `logo@2x.png` and `checkout@v4.1.1`. None of these endings is a top-level domain, as `zip`,
+/// `py` and `md` are, so no mail can go there.
+fn is_file_or_version(domain: &str) -> bool {
+    static NAME: LazyLock<Regex> = LazyLock::new(|| {
+        let endings =
+            "png|jpe?g|gif|svg|webp|avif|ico|pdf|css|m?js|json|html|txt|tgz|service|timer";
+        let file = format!(r"[A-Za-z0-9._-]+\.(?i:{endings})");
+        let version = r"v?[0-9]+(?:\.[0-9]+){0,2}(?:\.x|-[a-z]+[0-9]*(?:\.[0-9]+)?)?";
+        fixed(&format!("^(?:{file}|{version})$"))
+    });
+    NAME.is_match(domain)
 }
 
 /// As a client would read it, which drops tabs and line breaks. A path alone has no target.

@@ -1,40 +1,11 @@
-//! The built-in kinds of secret and of personal data.
+//! The built-in kinds of personal data.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::arguments::{Role, Text};
+use super::arguments::Text;
 use super::fixed;
-
-/// A bare `token` or `key` is left out: most page through results or name a field.
-pub(super) const SECRET_NAME: &str = r"(?i:pass(?:word|wd|phrase)|secret|(?:api|access|secret|private)[ _-]?key|(?:api|access|auth|refresh|session)[ _-]?token)";
-
-static SECRETS: LazyLock<[(&str, Regex); 5]> = LazyLock::new(|| {
-    let prefixed_keys = [
-        r"(?:AKIA|ASIA)[A-Z0-9]{16}",
-        r"AIza[A-Za-z0-9_-]{35}",
-        r"(?:gh[pousr]|hf|npm)_[A-Za-z0-9]{30}",
-        r"(?:github_pat_|glpat-|xox[abeprs]-)[A-Za-z0-9_-]{20}",
-        r"[rs]k_(?:live|test)_[A-Za-z0-9]{16}",
-        r"sk-[A-Za-z0-9_-]{20}",
-    ];
-    let tokens = r"eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.|(?i:bearer) [A-Za-z0-9._~+/-]{20}";
-    [
-        ("a private key", "-----BEGIN [A-Z0-9 ]*PRIVATE KEY".into()),
-        (
-            "an API key",
-            format!("(?:^|[^A-Za-z0-9])(?:{})", prefixed_keys.join("|")),
-        ),
-        ("an access token", tokens.into()),
-        ("a password in a URL", r"://[^\s/:@]*:[^\s/@]+@".into()),
-        (
-            "a password or key",
-            format!(r#"{SECRET_NAME}["']? *[:=] *["']?[^\s"']{{6}}"#),
-        ),
-    ]
-    .map(|(kind, pattern): (_, String)| (kind, fixed(&pattern)))
-});
 
 /// Runs of digits, with single spaces or hyphens between groups. Decimals match too, so that the
 /// digits after a point aren't taken for a number of their own.
@@ -45,14 +16,6 @@ static SOCIAL_SECURITY: LazyLock<Regex> =
     LazyLock::new(|| fixed(r"(?:^|[^0-9-])[0-8][0-9]{2}-[0-9]{2}-[0-9]{4}(?:$|[^0-9-])"));
 static TELEPHONE: LazyLock<Regex> =
     LazyLock::new(|| fixed(r"(?:^|[^0-9A-Za-z])\+[1-9](?:[ ()-]{0,2}[0-9]){9,14}(?:$|[^0-9])"));
-
-/// The kind of secret that the text holds.
-pub(super) fn secret(text: &Text) -> Option<&'static str> {
-    let is_named = text.role == Role::Secret;
-    let mut kinds = SECRETS.iter();
-    (kinds.find_map(|(kind, regex)| regex.is_match(&text.text).then_some(*kind)))
-        .or((is_named && !text.text.is_empty()).then_some("a password or key"))
-}
 
 /// The kind of personal data that the text holds.
 pub(super) fn personal_data(Text { text, .. }: &Text) -> Option<&'static str> {

@@ -1,0 +1,103 @@
+//! Where a text holds a key, a token or a password. The rule and redaction both ask here, so that
+//! they agree.
+
+mod assigned;
+mod placeholders;
+mod redaction;
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::arguments::{Role, Text};
+use super::fixed;
+use placeholders::is_placeholder;
+pub(crate) use redaction::redact_secrets;
+
+/// A bare `token` or `key` is left out: most page through results or name a field.
+pub(super) const SECRET_NAME: &str = r"(?i:pass(?:word|wd|phrase)|secret|(?:api|access|secret|private)[ _-]?key|(?:api|access|auth|refresh|session)[ _-]?token)";
+
+/// The kind of a secret that is known only by its name.
+const NAMED: &str = "a password or key";
+
+/// Secrets that are known by their shape. The first group is the secret, to its end.
+static SHAPES: LazyLock<[(&str, Regex); 5]> = LazyLock::new(|| {
+    let prefixed_keys = [
+        r"(?:AKIA|ASIA)[A-Z0-9]{16,}",
+        r"AIza[A-Za-z0-9_-]{35,}",
+        r"(?:gh[pousr]|hf|npm)_[A-Za-z0-9]{30,}",
+        r"(?:github_pat_|glpat-|xox[abeprs]-|sk-)[A-Za-z0-9_-]{20,}",
+        r"[rs]k_(?:live|test)_[A-Za-z0-9]{16,}",
+    ];
+    let prefixed_key = format!("(?:^|[^A-Za-z0-9])({})", prefixed_keys.join("|"));
+    [
+        (
+            "a private key",
+            r"(-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?s:.*?)(?:-----END [A-Z0-9 ]*-*|$))",
+        ),
+        ("an API key", &prefixed_key),
+        (
+            "an access token",
+            r"(eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]*)",
+        ),
+        ("an access token", r"(?i:bearer) ([A-Za-z0-9._~+/-]{20,}=*)"),
+        ("a password in a URL", r"://[^\s/:@]*:([^\s/@][^\s/]*)@"),
+    ]
+    .map(|(kind, pattern)| (kind, fixed(pattern)))
+});
+
+/// A secret's kind, and its bytes in the text.
+type Found = (&'static str, Range<usize>);
+
+/// The kind of secret that the text holds.
+pub(super) fn secret(text: &Text) -> Option<&'static str> {
+    let found = (!text.is_unpacked).then(|| find(&text.text));
+    let kind = found.into_iter().flatten().next().map(|(kind, _)| kind);
+    kind.or(is_named(text.role, &text.text).then_some(NAMED))
+}
+
+/// Whether the key that a value stands under makes all of it a secret.
+fn is_named(role: Role, value: &str) -> bool {
+    role == Role::Secret && !value.is_empty() && !is_placeholder(value)
+}
+
+/// They may overlap.
+fn find(text: &str) -> Vec<Found> {
+    let mut found = find_as_written(text);
+    if text.contains('%') {
+        let (decoded, places) = percent_decoded(text);
+        let encoded = find_as_written(&decoded).into_iter();
+        found.extend(encoded.map(|(kind, span)| (kind, places[span.start]..places[span.end])));
+    }
+    found
+}
+
+fn find_as_written(text: &str) -> Vec<Found> {
+    let shaped = SHAPES.iter().flat_map(|(kind, regex)| {
+        let secrets = regex.captures_iter(text).filter_map(|found| found.get(1));
+        let secrets = secrets.filter(|secret| !is_placeholder(secret.as_str()));
+        secrets.map(|secret| (*kind, secret.range()))
+    });
+    let named = assigned::literals(text).into_iter();
+    shaped.chain(named.map(|span| (NAMED, span))).collect()
+}
+
+/// With the place in `text` of each byte, and of the end. What lies beyond ASCII becomes `?`.
+fn percent_decoded(text: &str) -> (String, Vec<usize>) {
+    static ESCAPE: LazyLock<Regex> =
+        LazyLock::new(|| fixed(r"(?i)\+|%[0-7][0-9a-f]|(?:%[89a-f][0-9a-f]){2,}"));
+    let (mut decoded, mut places, mut done) = (String::new(), Vec::new(), 0);
+    for escape in ESCAPE.find_iter(text) {
+        decoded.push_str(&text[done..escape.start()]);
+        decoded.push(match &escape.as_str()[1..] {
+            "" => ' ',
+            digits => u8::from_str_radix(digits, 16).map_or('?', char::from),
+        });
+        places.extend(done..=escape.start());
+        done = escape.end();
+    }
+    decoded.push_str(&text[done..]);
+    places.extend(done..=text.len());
+    (decoded, places)
+}

@@ -1,0 +1,136 @@
+//! Text without the secrets that the rule finds in it, for what is stored or shown.
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+use super::placeholders::MARK;
+use super::{find, is_named};
+use crate::runtime::rules::arguments::{Role, unpack};
+
+/// A record, the arguments that it holds as text, and the one layer that the rule reads in those.
+const JSON_LAYERS: usize = 3;
+
+/// Replaces each secret by `[redacted]`. A JSON object or list stays valid JSON, and also loses the
+/// values that only their keys show to be secrets, so pass arguments whole and not string by string.
+#[cfg_attr(not(feature = "server"), allow(dead_code))]
+pub(crate) fn redact_secrets(text: &str) -> Cow<'_, str> {
+    redact(text, JSON_LAYERS)
+}
+
+fn redact(text: &str, layers: usize) -> Cow<'_, str> {
+    let Some((mut value, is_whole)) = (layers > 0).then(|| unpack(text)).flatten() else {
+        return redact_plain(text);
+    };
+    // A value that a repeated key hid from the parser goes by being written out again.
+    match redact_value(&mut value, Role::Other, layers - 1) || !is_whole {
+        true => value.to_string().into(),
+        false => text.into(),
+    }
+}
+
+/// Whether anything was replaced. The parser has bounded the depth.
+fn redact_value(value: &mut Value, role: Role, layers: usize) -> bool {
+    let text = match value {
+        Value::Null | Value::Bool(_) => return false,
+        Value::Number(number) => Cow::from(number.to_string()),
+        Value::String(text) => Cow::from(text.as_str()),
+        Value::Array(items) => {
+            let mut has_changed = false;
+            for item in items {
+                has_changed |= redact_value(item, role, layers);
+            }
+            return has_changed;
+        }
+        Value::Object(fields) => {
+            let mut has_changed = false;
+            for (key, mut item) in std::mem::take(fields) {
+                let redacted = redact_plain(&key);
+                has_changed |= redact_value(&mut item, Role::of(&key), layers) || redacted != key;
+                fields.insert(redacted.into_owned(), item);
+            }
+            return has_changed;
+        }
+    };
+    *value = match redact(&text, layers) {
+        _ if is_named(role, &text) => MARK.into(),
+        Cow::Owned(redacted) => redacted.into(),
+        Cow::Borrowed(_) => return false,
+    };
+    true
+}
+
+fn redact_plain(text: &str) -> Cow<'_, str> {
+    let mut found = find(text);
+    if found.is_empty() {
+        return text.into();
+    }
+    found.sort_by_key(|(_, span)| span.start);
+    let (mut kept, mut done) = (String::new(), 0);
+    for (_, span) in found {
+        if span.start >= done {
+            kept.extend([&text[done..span.start], MARK]);
+        }
+        done = done.max(span.end);
+    }
+    (kept + &text[done..]).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn all_of_each_secret_goes_and_the_rest_stays() {
+        // Put together here, so that scanners don't take this file for a leak.
+        let tail = "X".repeat(50);
+        let pem = |edge| format!("-----{edge} RSA {} KEY-----", "PRIVATE");
+        let (begin, end) = (pem("BEGIN"), pem("END"));
+        for (text, expected) in [
+            (format!("é ghp_{tail} AKIA{tail}."), "é # #."),
+            (format!("a\n{begin}\n{tail}\n{end}\nb"), "a\n#\nb"),
+            (format!("a {begin}\n{tail}"), "a #"),
+            (format!("Bearer eyJ{tail}.eyJ{tail}.{tail} b"), "Bearer # b"),
+            (
+                format!("?a=é%20b&q=key%3Dsk%2D{tail}&c"),
+                "?a=é%20b&q=key%3D#&c",
+            ),
+            (format!("api_key=sk-{tail} b"), "api_key=# b"),
+            ("db://me:p@w@db.example/a".into(), "db://me:#@db.example/a"),
+            (
+                r#"password = "made-up \" too" b"#.into(),
+                r##"password = "#" b"##,
+            ),
+            (
+                "secret = env('KEY', 'made-up')".into(),
+                "secret = env('KEY', '#')",
+            ),
+        ] {
+            let redacted = redact_secrets(&text);
+            assert_eq!(redacted, expected.replace('#', MARK));
+            assert!(matches!(redact_secrets(&redacted), Cow::Borrowed(_)));
+        }
+    }
+
+    #[test]
+    fn json_stays_json_and_loses_what_its_keys_name() {
+        let record = |[short, number, long]: [Value; 3]| {
+            let body = json!({"apiKey": [short], "note": format!("a\npassword: {long}")});
+            json!([{"arguments": {"new_password": number, "body": body.to_string(), "n": 1}}])
+        };
+        let text = record([json!("x"), json!(1234), json!("made-up")]).to_string();
+        let expected = record([MARK; 3].map(Value::from)).to_string();
+        assert_eq!(redact_secrets(&text), expected);
+        let repeated = r#"{"password": "made-up", "password": ""}"#;
+        assert_eq!(redact_secrets(repeated), r#"{"password":""}"#);
+    }
+
+    #[test]
+    fn text_without_a_secret_is_not_copied() {
+        for text in ["", "100%", "password = getpass()", r#"{"a":  1e2}"#] {
+            assert!(matches!(redact_secrets(text), Cow::Borrowed(same) if same == text));
+        }
+    }
+}
