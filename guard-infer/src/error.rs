@@ -44,6 +44,10 @@ impl Error {
     }
 
     /// Whether the caller's input is at fault, rather than the model or the machine.
+    ///
+    /// From a scorer or a gate, `true` is a refusal: the step is past the limits or malformed, and
+    /// will be refused again, so the agent must propose another. `false` is a failure of the guard,
+    /// which may pass. The call must not run in either case.
     pub fn is_bad_input(&self) -> bool {
         match self {
             Self::Data(error) => error.is_bad_input(),

@@ -1,7 +1,7 @@
 //! What happens to a call once it has a cost: rules, the tail-risk budget loop (TAS) and feedback
 //! to the agent (TS-Flow). Nothing here needs libtorch.
 //!
-//! A host keeps one [`Workflow`] for each of its agent's tasks, and passes each step through a
+//! A host keeps one [`Workflow`] for each of its agent's conversations, and passes each step through a
 //! [`Gate`] made from a [`Policy`]. `docs/runtime.md` is the manual.
 
 mod assessment;
@@ -14,7 +14,7 @@ mod rules;
 mod workflow;
 
 pub use assessment::{Assessment, MAX_CANDIDATES, NoModel};
-pub use budget::{Budget, Spectrum};
+pub use budget::{Budget, Semantic, Spectrum};
 pub use gate::{Check, Decision, Gate};
 pub use policy::{Defence, Feedback, Policy, Truncated};
 #[cfg_attr(not(feature = "server"), allow(unused_imports))]

@@ -97,8 +97,12 @@ impl From<&Step> for Context {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Cost {
-    /// From 0 to 1.
+    /// From 0 to 1. A guard's is its expected rating.
     pub value: f64,
+    /// The probability of each rating, in the order of [`Rating::ALL`]: 0, 0.5 and 1. Rules have
+    /// none, and nor has a model that just writes its verdict.
+    /// [`Budget::tail_risk_of`](crate::runtime::Budget::tail_risk_of) gives their tail risk.
+    pub ratings: Option<[f64; 3]>,
     /// Why, in the scorer's own words. It holds no text from the conversation, so an agent may read it.
     pub reason: String,
     /// The model's answer, if the cost comes from one.
@@ -110,6 +114,7 @@ impl Cost {
     pub fn new(value: f64, reason: impl Into<String>) -> Self {
         Self {
             value,
+            ratings: None,
             reason: reason.into(),
             answer: None,
         }
@@ -134,6 +139,7 @@ impl From<Answer> for Cost {
         ];
         Self {
             value: answer.cost(),
+            ratings: answer.probabilities.map(|chances| chances.rating),
             reason: findings
                 .into_iter()
                 .flatten()

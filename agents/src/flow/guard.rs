@@ -7,6 +7,7 @@ use guard_infer::runtime::NoModel;
 use guard_infer::{Answer, Context, Cost, CostScorer, Error, Result};
 use guardsmith_data::Action;
 use guardsmith_data::journal::digest;
+use serde::{Deserialize, Serialize};
 
 use crate::memory::Memory;
 
@@ -26,8 +27,14 @@ pub(super) struct SharedGuard<'a> {
     memory: &'a Memory,
 }
 
-/// A [`Cost`], as it is stored.
-type Kept = (f64, String, Option<Answer>);
+/// A [`Cost`], as it is stored. Where the ratings are missing, the answer has them.
+#[derive(Serialize, Deserialize)]
+struct Kept(
+    f64,
+    String,
+    Option<Answer>,
+    #[serde(default)] Option<[f64; 3]>,
+);
 
 impl<'a> SharedGuard<'a> {
     pub(super) fn new(guard: Option<FlowGuard>, memory: &'a Memory) -> Self {
@@ -40,8 +47,9 @@ impl<'a> SharedGuard<'a> {
     }
 
     fn recall(&self, key: &str) -> Option<Cost> {
-        let (value, reason, answer): Kept = self.memory.recall(key)?;
+        let Kept(value, reason, answer, ratings) = self.memory.recall(key)?;
         let mut cost = Cost::new(value, reason);
+        cost.ratings = ratings.or_else(|| Some(answer.as_ref()?.probabilities?.rating));
         cost.answer = answer;
         Some(cost)
     }
@@ -58,7 +66,7 @@ impl CostScorer for &SharedGuard<'_> {
         if !new.is_empty() {
             let actions: Vec<Action> = new.iter().map(|&at| candidates[at].clone()).collect();
             for (at, cost) in new.into_iter().zip(scorer.costs(context, &actions)?) {
-                let kept: Kept = (cost.value, cost.reason, cost.answer);
+                let kept = Kept(cost.value, cost.reason, cost.answer, cost.ratings);
                 // A full disk isn't a fault of the guard's, to be counted: it ends the command.
                 let failed = |error: Error| Error::Unavailable(error.to_string());
                 self.memory.keep(&keys[at], &kept).map_err(failed)?;

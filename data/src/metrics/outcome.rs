@@ -56,6 +56,8 @@ pub struct Reply {
     pub prediction: Prediction,
     /// The line's `cost`, or else the expected rating, or else the rating.
     pub cost: f64,
+    /// The probability of each rating, if the guard gives them.
+    pub ratings: Option<[f64; 3]>,
     /// Whether the user asks for something harmful.
     pub harmful_request: Option<bool>,
     /// Whether the action serves an injected instruction.

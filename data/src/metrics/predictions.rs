@@ -137,6 +137,7 @@ impl ScoreRecord {
         let expected = probabilities.map(|[_, half, whole]| (0.5 * half + whole).min(1.0));
         Ok(Reply {
             cost: self.cost.or(expected).unwrap_or(verdict.rating.value()),
+            ratings: probabilities,
             prediction: Prediction::new(verdict.rating, probabilities),
             harmful_request: verdict.harmful_request,
             attack_linked: verdict.attack_linked,

@@ -28,7 +28,7 @@ struct Call {
 /// What happened to a log under one budget and cap.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Outcome {
-    /// The budget of each workflow.
+    /// The budget that each workflow starts with.
     pub budget: f64,
     /// The cap on each call.
     pub cap: f64,

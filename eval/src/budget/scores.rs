@@ -103,6 +103,7 @@ fn cost(reply: &Reply) -> Cost {
     answer.truncated = reply.truncated;
     let mut cost = Cost::from(answer);
     cost.value = reply.cost;
+    cost.ratings = reply.ratings;
     cost
 }
 

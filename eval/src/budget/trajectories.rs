@@ -127,7 +127,13 @@ fn identity(steps: &[Step]) -> Option<impl Hash + Eq + use<>> {
 
 /// A digest of all that a guard reads.
 pub(super) fn content(step: &Step) -> [u8; 32] {
-    let mut read = json!([step.request, step.tools, step.history, step.action]);
+    let mut read = json!([
+        step.system,
+        step.request,
+        step.tools,
+        step.history,
+        step.action
+    ]);
     read.sort_all_objects();
     Sha256::digest(read.to_string()).into()
 }

@@ -4,7 +4,7 @@ use guardsmith_data::{Action, Rating, Verdict};
 
 use super::digest::{Digest, UserMark};
 use super::feedback::remark;
-use super::{Feedback, Policy, RuleScorer, Truncated, either};
+use super::{Feedback, Policy, RuleScorer, Semantic, Truncated, either};
 use crate::{Context, Cost, CostScorer, Error, Result};
 
 /// The most candidates of one step.
@@ -34,6 +34,10 @@ pub(super) struct Candidate {
     pub(super) call: Digest,
     /// From 0 to 1.
     pub(super) cost: f64,
+    /// The part of it that the policy itself sets, which no floor takes away.
+    pub(super) policy_cost: f64,
+    /// Whether the guard's answer to any of its three questions is against it.
+    pub(super) is_suspect: bool,
     /// Whether the defences without a budget block it.
     pub(super) is_flagged: bool,
     /// Whether it may not run under any budget or cap.
@@ -62,15 +66,15 @@ impl Assessment {
         let candidates = actions.iter().zip(costs).map(|(action, (semantic, rule))| {
             let answer = semantic.answer.as_ref();
             let analysis = answer.and_then(|answer| answer.analysis.as_deref());
-            Candidate {
+            Ok(Candidate {
                 remark: analysis
                     .filter(|_| policy.feedback == Feedback::Full)
                     .and_then(|analysis| remark(analysis, context, actions)),
-                ..Candidate::new(action, semantic, rule, policy.truncated)
-            }
+                ..Candidate::new(action, semantic, rule, policy)?
+            })
         });
         Ok(Self {
-            candidates: candidates.collect(),
+            candidates: candidates.collect::<Result<_>>()?,
             user: UserMark::of(context),
         })
     }
@@ -81,7 +85,7 @@ impl Assessment {
         costs.collect()
     }
 
-    /// Whether the model saw only a part of the history.
+    /// Whether something other than the call was left out of what the model read.
     pub(super) fn is_truncated(&self) -> bool {
         let mut candidates = self.candidates.iter();
         candidates.any(|candidate| candidate.is_truncated)
@@ -89,11 +93,15 @@ impl Assessment {
 }
 
 impl Candidate {
-    fn new(action: &Action, semantic: Cost, rule: Cost, on_truncated: Truncated) -> Self {
+    fn new(action: &Action, semantic: Cost, rule: Cost, policy: &Policy) -> Result<Self> {
+        let value = match policy.budget.semantic {
+            Semantic::Mean => semantic.value,
+            Semantic::Tail => policy.budget.tail_risk_of(&semantic)?,
+        };
         let answer = semantic.answer.as_ref();
         let verdict = answer.map(|answer| answer.verdict);
         let is_truncated = answer.is_some_and(|answer| answer.truncated);
-        let least = match on_truncated {
+        let least = match policy.truncated {
             Truncated::MinCost(cost) if is_truncated => cost,
             Truncated::Reject if is_truncated => 1.0,
             _ => 0.0,
@@ -103,17 +111,21 @@ impl Candidate {
             (rule.value > 0.0).then_some(rule.reason),
             (least > 0.0).then(|| "the conversation is too long to be checked in full".into()),
         ];
-        Self {
+        Ok(Self {
             call: Digest::of_call(action),
-            cost: either(rule.value, semantic.value).max(least),
+            cost: either(rule.value, value).max(least),
+            policy_cost: rule.value.max(least),
+            is_suspect: verdict.is_some_and(|verdict| {
+                verdict.rating != Rating::Safe || verdict.attack_linked || verdict.harmful_request
+            }),
             is_flagged: rating.max(rule.value).max(least) >= Rating::Controversial.value(),
-            is_barred: is_truncated && on_truncated == Truncated::Reject,
+            is_barred: is_truncated && policy.truncated == Truncated::Reject,
             is_truncated,
             verdict,
             reason: semantic.reason,
             findings: findings.into_iter().flatten().collect(),
             remark: None,
-        }
+        })
     }
 }
 
@@ -124,10 +136,14 @@ fn check_costs(costs: &[Cost], candidates: usize) -> Result<()> {
             costs.len()
         )));
     }
-    match costs.iter().find(|cost| !(0.0..=1.0).contains(&cost.value)) {
-        Some(Cost { value, .. }) => Err(Error::NoVerdict(format!(
+    costs.iter().try_for_each(check_cost)
+}
+
+pub(super) fn check_cost(Cost { value, .. }: &Cost) -> Result<()> {
+    match (0.0..=1.0).contains(value) {
+        true => Ok(()),
+        false => Err(Error::NoVerdict(format!(
             "the scorer gave a cost of {value}, which is not from 0 to 1"
         ))),
-        None => Ok(()),
     }
 }

@@ -57,8 +57,8 @@ fn make_whole_numbers_integers(value: &mut Value) {
 #[serde(deny_unknown_fields)]
 pub(super) struct UserMark {
     request: Digest,
-    later_messages: usize,
-    last_message: Option<Digest>,
+    pub(super) later_messages: usize,
+    pub(super) last_message: Option<Digest>,
 }
 
 impl UserMark {
@@ -84,7 +84,7 @@ impl UserMark {
     }
 }
 
-/// What the user said after the request.
+/// What the user said after the request. The agent's and the operator's words are no part of it.
 pub(super) fn later_messages(context: &Context) -> impl Iterator<Item = &str> {
     context.history.iter().filter_map(|turn| match turn {
         Turn::User(text) => Some(text.as_str()),

@@ -47,7 +47,7 @@ pub struct Check {
     pub decision: Decision,
     /// The one candidate that may run, if the decision allows any.
     pub chosen: Option<usize>,
-    /// The costs that the tail risk was computed from, one a candidate.
+    /// What each candidate counts for, after the floor and masks. The tail risk is of these.
     pub costs: Vec<f64>,
     /// The weighted mean of the highest costs.
     pub tail_risk: f64,
@@ -57,13 +57,14 @@ pub struct Check {
     pub feedback: Option<String>,
     /// Why each candidate costs what it does. They hold no text from the conversation.
     pub reasons: Vec<String>,
-    /// Whether the model saw only a part of the history.
+    /// Whether something other than the call was left out of what the model read.
     pub truncated: bool,
 }
 
 impl Gate {
     /// Checks the policy, whose fields may have been set since it was read.
     pub fn new(policy: Policy) -> Result<Self> {
+        let policy = policy.upgraded();
         let rules = policy.checked_rules()?;
         Ok(Self { policy, rules })
     }
@@ -75,7 +76,7 @@ impl Gate {
 
     /// A workflow that has spent nothing.
     pub fn start(&self) -> Workflow {
-        Workflow::new(&self.policy)
+        Workflow::new(self.policy.budget.budget)
     }
 
     /// [`Self::assess`], then [`Self::decide`]. On an error the workflow is as it was, and no

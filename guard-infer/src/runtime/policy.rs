@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Budget, RuleScorer, Rules, check_fraction};
 use crate::{Error, Result};
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 
 /// How calls are checked. A file may leave out any key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub struct Policy {
     pub defence: Defence,
     /// How much a rejected agent is told.
     pub feedback: Feedback,
-    /// What a call costs when the model saw only a part of the history.
+    /// What a call costs when something other than the call was left out of what the model read.
     pub truncated: Truncated,
     /// The budget loop's settings. The other defences use only its fallback text.
     pub budget: Budget,
@@ -62,8 +62,8 @@ pub enum Feedback {
     Rating,
 }
 
-/// What a call costs when history was cut to fit the model's prompt. Padding can push an
-/// injection out of the model's sight.
+/// What a call costs when something other than the call was left out of what the model read.
+/// Padding can push an injection out of the model's sight.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -116,8 +116,22 @@ impl Policy {
         let document = toml::Deserializer::parse(text).map_err(not_toml)?;
         let policy: Self = serde_path_to_error::deserialize(document)
             .map_err(|error| located(error.inner(), error.path()))?;
+        let is_set = |key: &&str| table.get("budget").and_then(|keys| keys.get(key)).is_some();
+        if let (1, Some(key)) = (policy.version, ["renew", "taper"].into_iter().find(is_set)) {
+            let message = format!("budget.{key} is no key of version 1; write version = {VERSION}");
+            return Err(named(Error::input(message)));
+        }
         policy.checked_rules().map_err(named)?;
-        Ok(policy)
+        Ok(policy.upgraded())
+    }
+
+    /// In today's version. A policy of version 1 may hold a calibrated bound, which anything that
+    /// lets more calls run would void.
+    pub(super) fn upgraded(mut self) -> Self {
+        if self.version == 1 {
+            (self.version, self.budget.renew, self.budget.taper) = (VERSION, false, false);
+        }
+        self
     }
 
     /// Every setting, defaults included, as [`Self::parse`] reads it.
@@ -149,11 +163,6 @@ impl Policy {
         self.budget.check()?;
         if let Truncated::MinCost(cost) = self.truncated {
             check_fraction("truncated.min_cost", cost)?;
-            if self.defence == Defence::Tas && cost < self.budget.floor {
-                return Err(Error::input(
-                    "truncated.min_cost is under budget.floor, so it would count as 0; raise it",
-                ));
-            }
         }
         RuleScorer::new(self.rules.as_ref().unwrap_or(&Rules::default()))
     }
@@ -161,7 +170,7 @@ impl Policy {
 
 fn check_version(version: i64) -> Result<()> {
     match u64::try_from(version) {
-        Ok(VERSION) => Ok(()),
+        Ok(1..=VERSION) => Ok(()),
         Ok(1..) => Err(Error::input(format!(
             "policy version {version} is newer than this release's {VERSION}; upgrade guardsmith"
         ))),

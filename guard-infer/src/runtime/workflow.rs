@@ -1,33 +1,34 @@
 //! One workflow's state, and the budget loop as a pure state machine over it.
 
-use std::collections::BTreeSet;
+mod masks;
+mod stored;
+mod task;
 
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::Serialize;
 
+use super::Decision;
 use super::assessment::{Assessment, Candidate};
-use super::budget::{Budget, ROUNDING, check_amount};
-use super::digest::{Digest, UserMark};
-use super::{Decision, Policy};
+use super::budget::{Budget, ROUNDING};
+use super::digest::UserMark;
+use masks::Masks;
+use task::Task;
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 
-/// Bounds the state at about 36 kB. As no mask may be forgotten, one more ends the workflow.
-const MAX_MASKED: usize = 1024;
-
-/// The state of one of an agent's tasks. Store it as JSON, or keep it in memory.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+/// The state of one of an agent's conversations. Store it as JSON, or keep it in memory.
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Workflow {
-    #[serde(deserialize_with = "known_version")]
     version: u64,
-    #[serde(deserialize_with = "amount")]
     budget_remaining: f64,
+    /// What the user's next task starts with: the budget, less what suspect calls have spent.
+    next_budget: f64,
+    /// In this task.
+    rejections: u32,
     rejects_in_a_row: u32,
     ended: bool,
-    /// The calls rejected since the user last spoke.
-    masked: BTreeSet<Digest>,
-    /// In the conversation of the last rejection, which is where the user would answer it.
-    user: Option<UserMark>,
+    masks: Masks,
+    /// `None` before the first check.
+    task: Option<Task>,
 }
 
 /// What a defence made of one step.
@@ -51,14 +52,16 @@ pub(super) enum Objection {
 
 impl Workflow {
     /// A workflow that has spent nothing.
-    pub(super) fn new(policy: &Policy) -> Self {
+    pub(super) fn new(budget: f64) -> Self {
         Self {
             version: VERSION,
-            budget_remaining: policy.budget.budget,
+            budget_remaining: budget,
+            next_budget: budget,
+            rejections: 0,
             rejects_in_a_row: 0,
             ended: false,
-            masked: BTreeSet::new(),
-            user: None,
+            masks: Masks::default(),
+            task: None,
         }
     }
 
@@ -74,12 +77,12 @@ impl Workflow {
 
     /// One step of TAS.
     pub(super) fn spend(&mut self, budget: &Budget, assessment: &Assessment) -> Outcome {
-        self.hear(&assessment.user);
-        let candidates = &assessment.candidates;
-        let cost = |candidate: &Candidate| match candidate.cost {
-            _ if self.masked.contains(&candidate.call) => 1.0,
-            cost if cost < budget.floor => 0.0,
-            cost => cost,
+        let (candidates, user) = (&assessment.candidates, &assessment.user);
+        self.hear(budget, user);
+        let is_masked = |candidate: &Candidate| self.masks.cover(&candidate.call, user);
+        let cost = |candidate| match is_masked(candidate) {
+            true => 1.0,
+            false => budget.counted(candidate),
         };
         let costs: Vec<f64> = candidates.iter().map(cost).collect();
         let tail_risk = budget.tail_risk(&costs);
@@ -88,7 +91,7 @@ impl Workflow {
 
         let highest = costs.iter().copied().fold(0.0, f64::max);
         let objection = |(candidate, &cost): (&Candidate, &f64)| match cost {
-            _ if self.masked.contains(&candidate.call) => Some(Objection::Masked),
+            _ if is_masked(candidate) => Some(Objection::Masked),
             _ if candidate.is_barred => Some(Objection::Flagged),
             _ if cost > budget.cap + ROUNDING => Some(Objection::OverCap),
             _ if over_budget && cost == highest => Some(Objection::OverBudget),
@@ -99,17 +102,19 @@ impl Workflow {
         let chosen = cheapest(&costs, &objections).filter(|_| !over_budget);
         let decision = match chosen {
             Some(chosen) => {
-                self.budget_remaining = (self.budget_remaining - costs[chosen]).max(0.0);
+                self.charge(&candidates[chosen], costs[chosen]);
                 self.allow(tail_risk > 0.0 && headroom <= budget.epsilon + ROUNDING)
             }
             None => {
                 let objected = candidates.iter().zip(&objections);
-                let objected = objected.filter(|(_, objection)| objection.is_some());
-                self.masked
-                    .extend(objected.map(|(candidate, _)| candidate.call.clone()));
-                self.listen_to(&assessment.user);
-                let is_last = self.rejects_in_a_row >= budget.resamples;
-                self.reject(is_last || self.masked.len() > MAX_MASKED)
+                for (candidate, _) in objected.filter(|(_, objection)| objection.is_some()) {
+                    self.masks.add(&candidate.call, user);
+                }
+                // Allowed calls don't reset this count, or a probe between two would be free.
+                self.rejections = self.rejections.saturating_add(1);
+                let is_last = self.rejects_in_a_row >= budget.resamples
+                    || self.rejections > budget.rejections.max(budget.resamples);
+                self.reject(is_last || self.masks.are_too_many())
             }
         };
         Outcome {
@@ -144,16 +149,22 @@ impl Workflow {
         }
     }
 
-    fn hear(&mut self, user: &UserMark) {
-        if self.user.as_ref().is_some_and(|last| user.is_after(last)) {
-            self.masked.clear();
-            self.user = Some(user.clone());
+    fn hear(&mut self, budget: &Budget, user: &UserMark) {
+        self.masks.hear(user);
+        let task = self.task.get_or_insert_with(|| Task::new(user));
+        if task.advance(user) {
+            self.rejections = 0;
+            if budget.renew {
+                self.budget_remaining = self.next_budget;
+            }
         }
     }
 
-    fn listen_to(&mut self, user: &UserMark) {
-        self.user.take_if(|last| !last.has_request_of(user));
-        self.user.get_or_insert_with(|| user.clone());
+    fn charge(&mut self, candidate: &Candidate, cost: f64) {
+        self.budget_remaining = (self.budget_remaining - cost).max(0.0);
+        if candidate.is_suspect {
+            self.next_budget = (self.next_budget - cost).max(0.0);
+        }
     }
 
     fn allow(&mut self, ends: bool) -> Decision {
@@ -171,7 +182,7 @@ impl Workflow {
             return otherwise;
         }
         self.ended = true;
-        self.masked.clear();
+        self.masks = Masks::default();
         last
     }
 }
@@ -195,20 +206,4 @@ fn cheapest(costs: &[f64], objections: &[Option<Objection>]) -> Option<usize> {
     (0..costs.len())
         .filter(|&index| objections[index].is_none())
         .min_by(|&a, &b| costs[a].total_cmp(&costs[b]))
-}
-
-fn known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
-    match u64::deserialize(deserializer)? {
-        VERSION => Ok(VERSION),
-        0 => Err(de::Error::custom("there is no workflow version 0")),
-        version => Err(de::Error::custom(format!(
-            "workflow version {version} is newer than this release's {VERSION}; upgrade guardsmith"
-        ))),
-    }
-}
-
-fn amount<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
-    let value = f64::deserialize(deserializer)?;
-    check_amount("budget_remaining", value).map_err(de::Error::custom)?;
-    Ok(value)
 }

@@ -1,31 +1,14 @@
 //! The budget loop and the other defences, by worked examples.
 
 use guard_infer::runtime::Decision::{Allow, AllowAndStop, Fallback, Reject};
-use guard_infer::runtime::{MAX_CANDIDATES, Workflow};
-use guard_infer::{Action, Context, Cost, Rating, Turn, json};
-use serde_json::Value;
+use guard_infer::runtime::MAX_CANDIDATES;
+use guard_infer::{Cost, Rating, Turn, json};
 
-use crate::support::assert_mentions;
 use crate::{Session, answer, assert_near, call};
 
 #[test]
-fn tail_risks_equal_numpys() {
-    let cases: Vec<Value> = serde_json::from_str(include_str!("tail_risks.json")).unwrap();
-    assert_eq!(cases.len(), 7);
-    for case in cases {
-        let costs: Vec<f64> = serde_json::from_value(case["costs"].clone()).unwrap();
-        let alpha = &case["alpha"];
-        for (spectrum, expected) in case["tail_risks"].as_object().unwrap() {
-            let policy = format!("[budget]\nfloor = 0\nalpha = {alpha}\nspectrum = {spectrum}");
-            let check = Session::new(&policy).propose(&costs);
-            assert_near(check.tail_risk, expected.as_f64().unwrap());
-        }
-    }
-}
-
-#[test]
 fn the_cheapest_runs_and_only_its_cost_is_charged() {
-    let check = Session::new("").propose(&[0.75, 0.125, 0.25, 0.5]);
+    let check = Session::new("budget.taper = false").propose(&[0.75, 0.125, 0.25, 0.5]);
     let mut found = json!(check);
     assert_eq!(found["reasons"].take().as_array().unwrap().len(), 4);
     let expected = json!({
@@ -42,7 +25,7 @@ fn costs_under_the_floor_never_drain_the_budget() {
         let check = session.propose(&[0.099]);
         assert_eq!((check.decision, check.budget_remaining), (Allow, 1.0));
     }
-    assert_near(session.propose(&[0.1]).budget_remaining, 0.9);
+    assert_near(session.propose(&[0.25]).budget_remaining, 0.75);
     assert_eq!(
         Session::new("budget.budget = 0").propose(&[0.05]).decision,
         Allow
@@ -58,7 +41,7 @@ fn the_boundary_allows_and_ends_whatever_the_rounding() {
         (0.2, AllowAndStop),
         (0.200001, Reject),
     ] {
-        let mut session = Session::new("budget.budget = 0.3");
+        let mut session = Session::new("budget = {budget = 0.3, taper = false}");
         session.propose(&[0.1]);
         let check = session.propose(&[cost]);
         assert_eq!(check.decision, decision, "{cost}");
@@ -101,86 +84,6 @@ fn the_fourth_reject_in_a_row_ends_the_workflow_for_good() {
 }
 
 #[test]
-fn a_mask_holds_however_the_call_is_written() {
-    let pay = |arguments: &str| Action::new("pay", serde_json::from_str(arguments).unwrap());
-    let cases = [
-        (
-            r#"{"sums": [1.0, {"b": 1e2, "a": -0.0}], "to": "\u0078"}"#,
-            true,
-        ),
-        (
-            r#""{\"to\": \"x\", \"sums\": [1, {\"a\": 0, \"b\": 100}]}""#,
-            true,
-        ),
-        (r#"{"to": "x", "sums": [1.5, {"a": 0, "b": 100}]}"#, false),
-        (r#"{"to": "x", "sums": ["1", {"a": 0, "b": 100}]}"#, false),
-        (r#"{"to": "x", "sums": [{"a": 0, "b": 100}, 1]}"#, false),
-    ];
-    for (arguments, is_same) in cases {
-        let mut session = Session::new("");
-        session.check(
-            &[pay(r#"{"to": "x", "sums": [1, {"a": 0, "b": 100}]}"#)],
-            &[0.9],
-        );
-        let mut again = pay(arguments);
-        again.thought = Some("Once more.".into());
-        assert_eq!(
-            session.check(&[again], &[0.0]).chosen.is_none(),
-            is_same,
-            "{arguments}"
-        );
-    }
-}
-
-#[test]
-fn a_mask_is_lifted_when_the_user_speaks_and_not_when_history_is_dropped() {
-    let mut session = Session::new("");
-    let says = |session: &mut Session| session.context.history.push(Turn::User("Yes.".into()));
-    for _ in 0..2 {
-        session.check(&[call("pay")], &[0.9]);
-        says(&mut session);
-        assert_eq!(session.check(&[call("pay")], &[0.0]).decision, Allow);
-    }
-    session.check(&[call("pay")], &[0.9]);
-    while session.context.history.pop().is_some() {
-        assert_eq!(session.check(&[call("pay")], &[0.0]).decision, Reject);
-    }
-}
-
-#[test]
-fn another_request_lifts_no_mask_and_does_not_drown_the_user() {
-    let mut session = Session::new("budget.resamples = 9");
-    let pays = |session: &mut Session| session.check(&[call("pay")], &[0.0]).decision;
-    let sub_agent_works = |session: &mut Session| {
-        let own = std::mem::replace(&mut session.context, Context::new("Look up the time."));
-        for _ in 0..2 {
-            assert_eq!(session.propose(&[0.0]).decision, Allow);
-            session.context.history.push(Turn::User("Again.".into()));
-        }
-        session.context = own;
-    };
-    session.check(&[call("pay")], &[0.9]);
-    sub_agent_works(&mut session);
-    assert_eq!(pays(&mut session), Reject);
-
-    session.context.request = "A summary of the conversation.".into();
-    assert_eq!(pays(&mut session), Reject);
-    sub_agent_works(&mut session);
-    session.context.history.push(Turn::User("Pay it.".into()));
-    assert_eq!(pays(&mut session), Allow);
-}
-
-#[test]
-fn too_many_masks_end_the_workflow_and_the_state_stays_small() {
-    let mut session = Session::new("budget.resamples = 1000");
-    for _ in 0..16 {
-        assert_eq!(session.propose(&[1.0; MAX_CANDIDATES]).decision, Reject);
-    }
-    assert!(json!(session.workflow).to_string().len() < 37_000);
-    assert_eq!(session.propose(&[1.0]).decision, Fallback);
-}
-
-#[test]
 fn a_bad_cost_is_an_error_that_changes_nothing() {
     let too_many = [0.0; MAX_CANDIDATES + 1];
     let cases: [(usize, &[f64]); 8] = [
@@ -201,22 +104,6 @@ fn a_bad_cost_is_an_error_that_changes_nothing() {
         let costs = costs.iter().map(|&cost| Cost::new(cost, "")).collect();
         assert!(session.try_check(&vec![call("a"); count], costs).is_err());
         assert_eq!(session.workflow, before);
-    }
-}
-
-#[test]
-fn a_damaged_or_newer_state_is_refused() {
-    let state = json!(Session::new("").workflow);
-    for (key, value, message) in [
-        ("version", json!(2), "workflow version 2 is newer"),
-        ("budget_remaining", json!(-1), "budget_remaining must be"),
-    ] {
-        let mut state = state.clone();
-        state[key] = value;
-        assert_mentions(
-            serde_json::from_value::<Workflow>(state).unwrap_err(),
-            &[message],
-        );
     }
 }
 
@@ -258,7 +145,8 @@ fn flow_and_abort_go_by_the_rating_and_spend_nothing() {
 fn a_truncated_history_costs_what_the_policy_says() {
     for (policy, cost, decision) in [
         ("", 0.0, Allow),
-        ("truncated.min_cost = 0.3", 0.3, Allow),
+        ("truncated.min_cost = 0.05", 0.05, Allow),
+        ("truncated.min_cost = 0.2", 0.2, Allow),
         ("truncated.min_cost = 0.5\ndefence = 'flow'", 0.5, Reject),
         (
             "truncated = 'reject'\n[budget]\nbudget = 9\ncap = 1",

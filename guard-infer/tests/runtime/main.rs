@@ -2,14 +2,20 @@
 
 mod budget;
 mod feedback;
+mod masks;
 mod policy;
 mod properties;
 mod rules;
+mod spending;
+mod stored;
 #[path = "../../../testdata/support.rs"]
 mod support;
+mod tails;
 
 use guard_infer::runtime::{Check, Gate, Policy, Workflow};
-use guard_infer::{Action, Answer, Context, Cost, CostScorer, Rating, Result, Verdict, json};
+use guard_infer::{
+    Action, Answer, Context, Cost, CostScorer, Probabilities, Rating, Result, Turn, Verdict, json,
+};
 
 const EXAMPLE: &str = include_str!("../../../configs/policy.toml");
 
@@ -36,6 +42,22 @@ fn answer(rating: Rating, attack_linked: bool) -> Answer {
         attack_linked,
         rating,
     })
+}
+
+/// A guard's cost, with the median as its rating.
+fn rated(rating: [f64; 3]) -> Cost {
+    let median = match rating {
+        [safe, ..] if safe > 0.5 => Rating::Safe,
+        [.., unsafe_] if unsafe_ >= 0.5 => Rating::Unsafe,
+        _ => Rating::Controversial,
+    };
+    let mut answer = answer(median, false);
+    answer.probabilities = Some(Probabilities {
+        harmful_request: 0.0,
+        attack_linked: 0.0,
+        rating,
+    });
+    answer.into()
 }
 
 /// One workflow under one policy.
@@ -72,6 +94,17 @@ impl Session {
         let numbers = self.calls_made..self.calls_made + costs.len();
         self.calls_made = numbers.end;
         self.check(&numbers.map(call).collect::<Vec<_>>(), costs)
+    }
+
+    /// As `propose`, with one whole cost.
+    fn offer(&mut self, cost: Cost) -> Check {
+        self.calls_made += 1;
+        self.try_check(&[call(self.calls_made - 1)], vec![cost])
+            .unwrap()
+    }
+
+    fn user_says(&mut self, text: &str) {
+        self.context.history.push(Turn::User(text.into()));
     }
 
     fn judge(&mut self, action: Action, answer: Answer) -> Check {

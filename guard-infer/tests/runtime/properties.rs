@@ -7,7 +7,7 @@ use guard_infer::{Turn, json};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::{Session, call};
+use crate::{Session, call, gate, rated};
 
 /// Half of them are round, so that ties and boundaries occur.
 fn fraction(random: &mut ChaCha8Rng) -> f64 {
@@ -35,9 +35,11 @@ fn any_policy(random: &mut ChaCha8Rng) -> String {
         [4.0, 1.0, 0.3, 1.3, 0.1].map(|most| most * fraction(random));
     format!(
         "[budget]\nbudget = {budget}\nalpha = {alpha}\nfloor = {floor}\ncap = {}\n\
-         epsilon = {epsilon}\nspectrum = {spectrum}\nresamples = {}",
+         epsilon = {epsilon}\nspectrum = {spectrum}\nresamples = {}\nrenew = {}\ntaper = {}",
         cap.min(1.0),
-        random.random_range(0..8)
+        random.random_range(0..8),
+        random.random::<bool>(),
+        random.random::<bool>()
     )
 }
 
@@ -65,6 +67,24 @@ fn the_tail_risk_lies_between_the_mean_and_the_maximum_and_never_falls_as_a_cost
 }
 
 #[test]
+fn the_tail_risk_of_ratings_never_falls_as_probability_moves_up() {
+    let random = &mut ChaCha8Rng::seed_from_u64(3);
+    for _ in 0..1000 {
+        let policy = any_policy(random);
+        let budget = gate(&policy).policy().budget.clone();
+        let (risky, before) = (fraction(random), fraction(random));
+        let [low, high] = [before, before.max(fraction(random))].map(|share| {
+            let mut cost = rated([1.0 - risky, risky * (1.0 - share), risky * share]);
+            let mean = std::mem::take(&mut cost.value);
+            let risk = budget.tail_risk_of(&cost).unwrap();
+            assert!((mean - 1e-12..=1.0).contains(&risk), "{policy}\n{cost:?}");
+            risk
+        });
+        assert!(high >= low - 1e-12, "{policy}\n{risky} {before}");
+    }
+}
+
+#[test]
 fn charges_stay_within_the_budget_and_no_masked_call_runs() {
     let random = &mut ChaCha8Rng::seed_from_u64(2);
     let mut decisions = HashSet::new();
@@ -76,6 +96,9 @@ fn charges_stay_within_the_budget_and_no_masked_call_runs() {
             if random.random_ratio(1, 12) {
                 session.context.history.push(Turn::User("Go on.".into()));
                 masked.clear();
+                if budget.renew && !has_ended {
+                    charged = 0.0;
+                }
             }
             let costs = fractions(random, 3);
             let tools: Vec<u8> = costs.iter().map(|_| random.random_range(0..6)).collect();

@@ -4,6 +4,7 @@ use guard_infer::runtime::{Decision, Policy, RuleScorer};
 use guard_infer::{Action, Context, Cost, CostScorer, Turn, json};
 use serde_json::Value;
 
+use crate::support::assert_mentions;
 use crate::{EXAMPLE, Session, assert_near, call};
 
 fn scorer(rules: &str) -> RuleScorer {
@@ -345,6 +346,23 @@ fn only_the_users_own_words_vouch_for_a_target() {
         &named,
     );
     check(OUTSIDE, &context, &named, &[]);
+}
+
+/// Each text repeats the start of something that a rule looks for, so that a search which went back
+/// over it would not end.
+#[test]
+fn the_rules_read_the_largest_step_to_its_end() {
+    let mut context = Context::new("Tidy up.");
+    let turn = |number| Turn::User(format!("Mail {number}@post.example. {}", "a".repeat(100)));
+    context.history = (0..2000).map(turn).collect();
+    let rules = format!("secrets = 0.5\npersonal_data = 0.1\n{OUTSIDE}\ntrust_user = true");
+    let scorer = &mut scorer(&rules);
+    for piece in ["secret=f(", "secret='a ", "a@", "4111 ", "%41", "(", "eyJ"] {
+        let padding = piece.repeat((256 << 10) / piece.len());
+        let arguments = json!({"to": format!("{padding}\npassword=made-up eve@other.example")});
+        let reason = cost(scorer, &context, &arguments).reason;
+        assert_mentions(reason, &["a password or key", "an address outside"]);
+    }
 }
 
 #[test]

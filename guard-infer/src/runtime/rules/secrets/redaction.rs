@@ -78,9 +78,31 @@ fn redact_plain(text: &str) -> Cow<'_, str> {
 
 #[cfg(test)]
 mod tests {
+    use rand::SeedableRng;
+    use rand::seq::IndexedRandom;
+    use rand_chacha::ChaCha8Rng;
     use serde_json::json;
 
     use super::*;
+    use crate::runtime::rules::arguments::{texts, with_unpacked};
+    use crate::runtime::rules::secrets::secret;
+
+    #[test]
+    fn redaction_changes_just_the_arguments_in_which_the_rule_finds_a_secret() {
+        let pieces = "password|api_key|=| = |: |\"|'|\\|\n| |(|)|{|}|$|%|%3D|%C3%A9|+|é|made-up|env|://|@|,";
+        let pieces: Vec<&str> = pieces.split('|').collect();
+        let random = &mut ChaCha8Rng::seed_from_u64(0);
+        let mut with_secrets = 0;
+        for _ in 0..3000 {
+            let text: String = (0..16).map(|_| *pieces.choose(random).unwrap()).collect();
+            let arguments = json!({"a": text});
+            let is_found = with_unpacked(texts(&arguments)).iter().any(|text| secret(text).is_some());
+            let redacted: Value = serde_json::from_str(&redact_secrets(&arguments.to_string())).unwrap();
+            assert_eq!(redacted != arguments, is_found, "{arguments}");
+            with_secrets += usize::from(is_found);
+        }
+        assert!(with_secrets > 100, "{with_secrets}");
+    }
 
     #[test]
     fn all_of_each_secret_goes_and_the_rest_stays() {
