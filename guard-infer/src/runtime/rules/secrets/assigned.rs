@@ -48,13 +48,13 @@ fn near(text: &str) -> &str {
 
 /// `line` runs up to the value, and `value` to the end of the text.
 fn literal(line: &str, sign: &str, value: &str) -> Option<Range<usize>> {
-    if closes_a_string(line, value) {
+    if closes_a_string(line, value) || is_description(line) {
         return None;
     }
     if let Some(quoted) = Quoted::at(value) {
         return is_literal(&value[quoted.content.clone()]).then_some(quoted.content);
     }
-    if is_code(line, sign, near(value)) {
+    if sign == "::" || is_type(line, sign, near(value)) || is_code(line, sign, near(value)) {
         return literal_in_code(value);
     }
     let ends_word = |next: char| next.is_whitespace() || QUOTES.contains(&next);
@@ -73,6 +73,14 @@ fn closes_a_string(line: &str, value: &str) -> bool {
     let quote = next.next().filter(|quote| QUOTES.contains(quote));
     quote.is_some_and(|quote| line.matches(quote).count() % 2 == 1)
         && next.as_str().starts_with([')', ']', ',', '+', '.', ';'])
+}
+
+/// In a docstring or an AWS resource's name, the colon assigns nothing.
+fn is_description(line: &str) -> bool {
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
+        fixed(r#"(?::(?:param|type) [A-Za-z_ ]+: |arn:[^\s"']*:secretsmanager:[^\s"']*:secret:)$"#)
+    });
+    PATTERN.is_match(line)
 }
 
 /// A string at the start of a text.
@@ -106,21 +114,35 @@ impl Quoted {
     }
 }
 
-/// Whether an unquoted value is a type, a call or a variable. A lone word may as well be a password
+/// Whether an unquoted value starts with a type or a keyword.
+fn is_type(line: &str, sign: &str, value: &str) -> bool {
+    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+        [
+            r"^&?(?:[Ss]tr(?:ing)?|bytes|bool(?:ean)?|number|usize|[Oo]ptional|[Rr]equired|undefined|null|nil|None|[Ff]alse|Secret(?:Str|String|Bytes)|await|new|mut|\*const|\[+[0-9a-fx]*u8(?:;|\]))(?:$|[\s,;)\]}])",
+            r"^(?:&[A-Z][A-Za-z]+[,)]|[A-Za-z_][A-Za-z_.:]* [=|] )",
+            r"(?:^|\s)(?:def|fn|func|fun|function) [A-Za-z0-9_<>']+\([^)]*$",
+        ]
+        .map(fixed)
+    });
+    let [keyword, annotation, signature] = &*PATTERNS;
+    keyword.is_match(value)
+        || (sign == ": " && (annotation.is_match(value) || signature.is_match(line)))
+}
+
+/// Whether an unquoted value is a call or a variable. A lone word may as well be a password
 /// in a config file, so it takes more than its spelling to show that it is a variable.
 fn is_code(line: &str, sign: &str, value: &str) -> bool {
-    static PATTERNS: LazyLock<[Regex; 6]> = LazyLock::new(|| {
+    static PATTERNS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
         [
             r"^[&*$@:]?([A-Za-z_][A-Za-z0-9_]*(?:(?:\??\.|::|->)[A-Za-z_][A-Za-z0-9_]*)*)",
-            r"^!?(?:[(\[]\s*\n|\([^)]*\)(?:$|\W)|\[[^\]]*\](?:$|\W)|<[^>]*>(?:$|\W))",
-            r"^(?:[Ss]tr(?:ing)?|bytes|bool(?:ean)?|number|[Oo]ptional|[Rr]equired|undefined|null|nil|None|Secret(?:Str|String|Bytes)|await|new|mut)$",
+            r"^!?(?:[(\[] *(?:\r?\n|$)|\([^)]*\)(?:$|\W)|\[[^\]]*\](?:$|\W)|<[^>]*>(?:$|\W))",
             r"^(?:self|this|process|import|os|env|settings|config|cfg|args|opts|options|props|params|req|request|form|data|user|var|local|secrets|credentials)\W|\.(?:value|text)$",
             r"(?:^|[_.:>])(?i:pass(?:word|wd|phrase)?|pwd?|secret|(?:api)?key|token|hash(?:ed)?)(?:$|[_A-Z])|[a-z](?:Pass(?:word|phrase)?|Secret|Key|Token|Hash)$",
             r"(?:^|\W)(?:self\.|this\.|(?:const|let|var|val) )[A-Za-z_]+ = $",
         ]
         .map(fixed)
     });
-    let [path, brackets, keyword, object, secret_word, declaration] = &*PATTERNS;
+    let [path, brackets, object, secret_word, declaration] = &*PATTERNS;
     let Some(name) = path.captures(value).and_then(|found| found.get(1)) else {
         return false;
     };
@@ -136,7 +158,7 @@ fn is_code(line: &str, sign: &str, value: &str) -> bool {
     if !rest.chars().next().is_none_or(ends_name) && !after.starts_with([',', ')']) {
         return false;
     }
-    if keyword.is_match(name) || (is_member && object.is_match(name)) {
+    if is_member && object.is_match(name) {
         return true;
     }
     // People do choose passwords such as `my_secret_password`.
@@ -147,8 +169,7 @@ fn is_code(line: &str, sign: &str, value: &str) -> bool {
         || !matches!(sign, "=" | ":" | ": ")
         || after.trim_start().starts_with([',', ')', '}']);
     !has_digit
-        && (sign == "::"
-            || declaration.is_match(line)
+        && (declaration.is_match(line)
             || (secret_word.is_match(name) && stands_in_code && !is_boast))
 }
 
@@ -156,8 +177,8 @@ fn is_code(line: &str, sign: &str, value: &str) -> bool {
 fn literal_in_code(code: &str) -> Option<Range<usize>> {
     static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
         [
-            r"^(?:[A-Za-z_./:~#-]{1,64}|[A-Z0-9]+(?:_[A-Z0-9]+)+|[A-Za-z][a-z]*:? .*|[a-z_-]*[/.][a-z0-9_./-]+)$",
-            r"(?:^[^(]*=|default *=| or| else|\|\||\?|(?:^new|from|::new|[Ss]tr(?:ing)?|^Secret[A-Za-z]*|Some|bytes?\)?|_or|orElse|encode|hash[a-z_]*)\(|(?:get|env|fetch|Property)\([^,()]*,) *[bfru]?$",
+            r"^(?:[A-Za-z_./:~#-]{1,64}|(?i:latin-?1|base64|sha[0-9]+|utf-?[0-9]+|iso-8859-[0-9]+)|[A-Z0-9]+(?:_[A-Z0-9]+)+|[A-Za-z][a-z]*:? .*|[a-z_-]*[/.][a-z0-9_./-]+)$",
+            r"(?:^[^(]*=|default *=| or| else|\|\||\?|(?:^new|from|::new|[Ss]tr(?:ing)?|^Secret[A-Za-z]*|Some|bytes?\)?|_or|orElse|b64encode|hash[a-z_]*)\(|(?:get|env|fetch|Property)\([^,()]*(?:[A-Z]{2}|(?i:pass|pw|key|token|secret))[^,()]*,) *[bfru]?$",
         ]
         .map(fixed)
     });
