@@ -192,6 +192,18 @@ fn a_sequence_stops_at_its_first_failure_though_a_later_cap_would_pass() {
 }
 
 #[test]
+fn replay_tapers_costs_counts_rejections_and_takes_tails_as_the_loop_does() {
+    let calls_run = |calls: Workflow, policy| {
+        let replayed = replay(&log(&[calls], policy).unwrap(), None).unwrap();
+        replayed.policy.calls_run.count
+    };
+    assert_eq!(calls_run(vec![(0.12, false); 200], ""), 200);
+    assert_eq!(calls_run([(0.0, false), (0.9, true)].repeat(50), ""), 11);
+    let tail = "budget.semantic = 'tail'";
+    assert_eq!(calls_run(vec![(0.12, false)], tail), 0);
+}
+
+#[test]
 fn an_outage_is_a_failure_and_not_a_rejection() {
     let error = log(&[vec![(0.0, false), (OUTAGE, true)]], "")
         .err()
