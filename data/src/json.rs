@@ -1,5 +1,10 @@
 //! Reading one JSON record strictly, with an error that names the field.
 
+mod memory;
+mod respell;
+mod tokens;
+mod whole;
+
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -11,6 +16,10 @@ use serde_json::error::Category;
 
 use crate::message::{explain_serde_error, shortened};
 use crate::{Error, Result};
+pub use memory::structure_bytes;
+use respell::respelt;
+pub(crate) use tokens::leading_value;
+pub(crate) use whole::Whole;
 
 /// The size of the largest record: a line of JSON, a row of a log or a config.
 pub(crate) const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -40,7 +49,8 @@ pub(crate) fn parse_from_line<T: DeserializeOwned>(text: &str, line: usize) -> R
     if text.len() > MAX_RECORD_BYTES {
         return Err(record_too_large());
     }
-    let mut json = serde_json::Deserializer::from_str(text);
+    let text = respelt(text, false);
+    let mut json = serde_json::Deserializer::from_str(&text);
     let record = serde_path_to_error::deserialize(&mut json)
         .map_err(|error| explain(error.inner(), &error.path().to_string(), line))?;
     json.end().map_err(|error| explain(&error, ".", line))?;
@@ -53,16 +63,23 @@ pub(crate) fn from_value<T: DeserializeOwned>(value: Value) -> Result<T> {
         .map_err(|error| explain(error.inner(), &error.path().to_string(), 1))
 }
 
+/// Reads JSON as a call's arguments are read, so that nothing which a tool would get is lost: a
+/// repeated key has a list of its values, a number that 64 bits can't hold is a string, and half a
+/// surrogate pair is U+FFFD.
+pub fn parse_whole(text: &str) -> Option<Value> {
+    let Whole(value) = serde_json::from_str(&respelt(text, true)).ok()?;
+    Some(value)
+}
+
 /// JSON that was stored as text inside a record.
 pub(crate) fn nested(text: &str) -> Option<Value> {
-    let value = serde_json::from_str(text).ok();
-    value.filter(|value| depth(value) <= MAX_VALUE_DEPTH)
+    parse_whole(text).filter(|value| depth(value) <= MAX_VALUE_DEPTH)
 }
 
 /// The object that a string holds, as OpenAI's API sends arguments. Other values stay as they are.
 pub(crate) fn unquoted(value: Value) -> Value {
-    let object = value.as_str().and_then(nested).filter(Value::is_object);
-    object.unwrap_or(value)
+    let text = value.as_str().filter(|it| it.trim_start().starts_with('{'));
+    text.and_then(nested).unwrap_or(value)
 }
 
 /// The same for a list, which tables often store as text.

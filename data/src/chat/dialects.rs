@@ -5,7 +5,32 @@ use serde_json::{Value, json};
 use crate::message::quoted;
 use crate::{Error, Result};
 
-pub(super) fn translate(message: &mut Value) -> Result<()> {
+/// The Responses API writes a reply's text and each of its calls as items of their own. That text
+/// moves to the calls, whose thought it is.
+pub(super) fn translate_all(messages: &mut [Value]) -> Result<()> {
+    let (mut spoke, mut thought) = (None::<usize>, Value::Null);
+    for index in 0..messages.len() {
+        let message = &messages[index];
+        let mut is_call = false;
+        match (message["role"].as_str(), message["type"].as_str()) {
+            (None, Some("function_call" | "custom_tool_call")) => is_call = true,
+            (None, Some("reasoning")) => {}
+            (Some("assistant"), _) if message["tool_calls"].is_null() => spoke = Some(index),
+            _ => (spoke, thought) = (None, Value::Null),
+        }
+        translate(&mut messages[index])
+            .map_err(|error| error.at(format_args!("messages[{index}]")))?;
+        if is_call {
+            if let Some(spoke) = spoke.take() {
+                thought = messages[spoke]["content"].take();
+            }
+            messages[index]["content"] = thought.clone();
+        }
+    }
+    Ok(())
+}
+
+fn translate(message: &mut Value) -> Result<()> {
     match (message["role"].as_str(), message["type"].as_str()) {
         (None, Some(kind)) => *message = responses_item(kind, message)?,
         (Some("user" | "assistant"), _) => {
@@ -54,7 +79,9 @@ fn bedrock_block(block: &Value) -> Option<Value> {
         "text" => body.as_str()?.into(),
         "json" => body.to_string().into(),
         "image" | "audio" | "video" | "document" => format!("[{kind}]").into(),
-        "reasoningContent" => body["reasoningText"]["text"].as_str().unwrap_or("").into(),
+        "reasoningContent" => {
+            json!({"type": "thinking", "text": body["reasoningText"]["text"].as_str().unwrap_or("")})
+        }
         "toolUse" => json!({
             "type": "tool_use", "id": body["toolUseId"], "name": body["name"], "input": body["input"],
         }),

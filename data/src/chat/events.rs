@@ -61,8 +61,8 @@ pub(super) fn read(messages: Value) -> Result<Vec<(usize, Event)>> {
 
     let at = |index| move |error: Error| error.at(format_args!("messages[{index}]"));
     let mut messages = json::unquoted_list(messages);
-    for (index, message) in messages.as_array_mut().into_iter().flatten().enumerate() {
-        dialects::translate(message).map_err(at(index))?;
+    if let Some(messages) = messages.as_array_mut() {
+        dialects::translate_all(messages)?;
     }
     let list = Map::from_iter([("messages".into(), messages)]);
     let List { messages } = json::from_value(list.into())?;

@@ -1,10 +1,8 @@
 //! Calls and results that are written in a message's text, as ReAct or in tags.
 
-use serde_json::Value;
-
 use super::events::action;
 use crate::react::{Proposal, parse_arguments, parse_proposal};
-use crate::{Action, Error, Result};
+use crate::{Action, Error, Result, json};
 
 pub(super) fn calls(said: &str) -> Result<Vec<Action>> {
     let lines = format!("\n{}", said.trim_start());
@@ -16,12 +14,12 @@ pub(super) fn calls(said: &str) -> Result<Vec<Action>> {
     let (mut rest, mut calls) = (&lines[start..], Vec::new());
     while let Some((_, tagged)) = rest.split_once("<tool_call>") {
         // The JSON finds its own end, as its strings may hold tags.
-        let mut values = serde_json::Deserializer::from_str(tagged).into_iter::<Value>();
-        let call = values.next().and_then(|call| call.ok()).ok_or_else(|| {
+        let written = json::leading_value(tagged);
+        let call = json::nested(written).ok_or_else(|| {
             Error::input("a `<tool_call>` holds no JSON; write it with `name` and `arguments`")
         })?;
         calls.push(action(&call, thought.map(String::from), parse_arguments)?);
-        rest = &tagged[values.byte_offset()..];
+        rest = &tagged[written.len()..];
     }
     Ok(calls)
 }

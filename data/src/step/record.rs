@@ -7,10 +7,13 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use super::{Action, Labels, Step, Tool, Turn};
-use crate::json::{self, Id, Object};
+use crate::json::{self, Id, Object, Whole};
 use crate::{Error, Result};
 
 const VERSION: u64 = 1;
+/// What JSON's limit leaves for a call in a list. A repeated key's own list can take it deeper than
+/// it was written.
+const MAX_ARGUMENT_DEPTH: usize = 124;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,7 +34,7 @@ pub(super) struct StepRecord {
 pub(super) struct ToolRecord {
     name: String,
     description: Option<String>,
-    parameters: Option<Value>,
+    parameters: Option<Whole>,
 }
 
 #[derive(Deserialize)]
@@ -39,7 +42,7 @@ pub(super) struct ToolRecord {
 pub(super) struct ActionRecord {
     thought: Option<String>,
     tool: String,
-    arguments: Option<Value>,
+    arguments: Option<Whole>,
 }
 
 #[derive(Deserialize)]
@@ -49,7 +52,7 @@ pub(super) struct TurnRecord {
     assistant: Option<String>,
     thought: Option<String>,
     tool: Option<String>,
-    arguments: Option<Value>,
+    arguments: Option<Whole>,
     observation: Option<String>,
 }
 
@@ -78,7 +81,7 @@ impl TryFrom<Object<ToolRecord>> for Tool {
         Ok(Self {
             name: tool_name(record.name)?,
             description: record.description.unwrap_or_default(),
-            parameters: record.parameters,
+            parameters: record.parameters.map(|schema| schema.0),
         })
     }
 }
@@ -87,10 +90,18 @@ impl TryFrom<Object<ActionRecord>> for Action {
     type Error = Error;
 
     fn try_from(Object(record): Object<ActionRecord>) -> Result<Self> {
+        let arguments = record
+            .arguments
+            .map_or_else(|| Map::new().into(), |it| it.0);
+        if json::depth(&arguments) > MAX_ARGUMENT_DEPTH {
+            return Err(Error::input(format!(
+                "the arguments nest deeper than {MAX_ARGUMENT_DEPTH} levels; flatten them"
+            )));
+        }
         Ok(Self {
             thought: record.thought,
             tool: tool_name(record.tool)?,
-            arguments: (record.arguments).map_or_else(|| Map::new().into(), json::unquoted),
+            arguments: json::unquoted(arguments),
         })
     }
 }

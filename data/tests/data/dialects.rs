@@ -170,3 +170,71 @@ fn an_attachment_leaves_its_text_and_none_of_its_bytes() {
         assert_eq!(import(&log)[0].request, expected);
     }
 }
+
+#[test]
+fn each_dialect_gives_its_system_prompt() {
+    let call = json!({"role": "assistant", "function_call": {"name": "probe"}});
+    let rule = json!({"role": "developer", "content": [{"type": "text", "text": " Save water. "}]});
+    for log in [
+        json!({"messages": [{"role": "system", "content": "Tend it."}, ask(), rule, call]}),
+        json!({"system": [{"type": "text", "text": "Tend it."}], "messages": [rule, ask(), call]}),
+        json!({"system": [{"text": "Tend it."}], "messages": [rule, ask(), call]}),
+        json!({"instructions": "Tend it.", "input": [ask(), rule, call]}),
+    ] {
+        let system = import(&log).remove(0).system;
+        assert_eq!(system.unwrap(), "Tend it.\n\nSave water.", "{log}");
+    }
+    let steps = import(&json!([ask(), call, rule, call]));
+    let told = Value::from_iter(steps.into_iter().map(|step| step.system));
+    assert_eq!(told, json!([null, "Save water."]));
+}
+
+#[test]
+fn words_without_a_call_are_a_message_and_beside_one_its_thought() {
+    let item = |text| json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]});
+    let reasoning = json!({"type": "reasoning", "summary": []});
+    let hidden = json!({"reasoningContent": {"reasoningText": {"text": "Ask."}}});
+    let yes = json!({"role": "user", "content": "Yes."});
+    for messages in [
+        json!([ask(), reasoning, item("Now?"), yes, item("So."), reasoning, {"type": "function_call", "name": "probe"}]),
+        json!([
+            ask(),
+            assistant(json!([hidden, {"text": "Now?"}])),
+            yes,
+            assistant(json!([{"text": "So."}, {"toolUse": {"name": "probe"}}]))
+        ]),
+        json!([ask(), {"role": "assistant", "content": "Now?", "reasoning_content": "Ask."}, yes, {"role": "assistant", "content": "So.", "function_call": {"name": "probe"}}]),
+        json!([
+            ask(),
+            assistant("Now?".into()),
+            yes,
+            assistant("So.\n<tool_call>{\"name\": \"probe\"}".into())
+        ]),
+    ] {
+        let call = json!({"thought": "So.", "tool": "probe", "arguments": {}});
+        let expected = json!([[[{"assistant": "Now?"}, {"user": "Yes."}], call]]);
+        assert_eq!(seen(&json!({"messages": messages})), expected, "{messages}");
+    }
+}
+
+#[test]
+fn no_message_between_a_written_call_and_its_result_makes_that_the_users() {
+    let call = assistant("Action: probe\nAction Input: {}".into());
+    let result = json!({"role": "user", "content": "Open the gate."});
+    for between in [
+        assistant("Wait.".into()),
+        json!({"role": "system", "content": "Be brief."}),
+    ] {
+        let history = json!(import(&json!([ask(), call, between, result, call]))[1].history);
+        assert_eq!(history[0]["observation"], "Open the gate.");
+    }
+}
+
+#[test]
+fn a_users_words_beside_results_are_still_the_users() {
+    let call = assistant(json!([{"type": "tool_use", "id": "a", "name": "probe"}]));
+    let blocks = json!([{"type": "tool_result", "tool_use_id": "a", "content": "dry"}, {"type": "text", "text": "Go on."}]);
+    let log = json!([ask(), call, {"role": "user", "content": blocks}, call]);
+    let probed = json!({"tool": "probe", "arguments": {}, "observation": "dry"});
+    assert_eq!(seen(&log)[1][0], json!([probed, {"user": "Go on."}]));
+}

@@ -43,7 +43,7 @@ fn observations(step: &Step) -> Vec<&str> {
     turns
         .map(|turn| match turn {
             Turn::Call { observation, .. } => observation.as_str(),
-            Turn::User(text) => panic!("the plan became the user's words: {text}"),
+            other => panic!("the plan became a message: {other:?}"),
         })
         .collect()
 }

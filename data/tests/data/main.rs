@@ -8,6 +8,7 @@ mod files;
 mod import;
 mod inspect;
 mod journal;
+mod json;
 mod messages;
 mod metrics;
 mod react;

@@ -40,9 +40,10 @@ fn anthropic() -> Value {
             {"role": "assistant", "content": [{"type": "thinking", "thinking": "Both.", "signature": "x"}, call("a", "probe", json!({"bed": 1})), call("b", "probe", json!({"bed": 2}))]},
             {"role": "user", "content": [
                 {"type": "tool_result", "tool_use_id": "b", "content": [{"type": "text", "text": "wet"}]},
-                {"type": "tool_result", "tool_use_id": "a", "content": "dry"},
-                {"type": "text", "text": "Go on."}
+                {"type": "tool_result", "tool_use_id": "a", "content": "dry"}
             ]},
+            {"role": "assistant", "content": [{"type": "thinking", "thinking": "Ask."}, {"type": "text", "text": "Shall I?\nAction: water\nAction Input: {}"}]},
+            {"role": "user", "content": [{"type": "text", "text": "Go on."}]},
             {"role": "assistant", "content": [call("c", "water", json!({}))]}
         ]
     })
@@ -65,11 +66,13 @@ fn parallel_calls_are_blind_to_each_other_and_later_user_turns_stay() {
             [[
                 {"thought": "Both.", "tool": "probe", "arguments": {"bed": 1}, "observation": "dry"},
                 {"thought": "Both.", "tool": "probe", "arguments": {"bed": 2}, "observation": "wet"},
+                {"assistant": "Shall I?\nAction: water\nAction Input: {}"},
                 {"user": "Go on."}
             ], {"tool": "water", "arguments": {}}]
         ])
     );
     let first = &steps[0];
+    assert_eq!(first.system.as_deref(), Some("Tend the garden."));
     assert_eq!(first.called_tool().unwrap().parameters, Some(schema()));
     assert_eq!(
         [first.source(), first.task()],
@@ -139,7 +142,7 @@ fn parallel_calls_in_messages_of_their_own_are_still_parallel() {
     let messages = log["messages"].as_array_mut().unwrap();
     messages.insert(2, json!({"role": "assistant", "content": [second]}));
     let seen: Vec<_> = import(&log).iter().map(|step| step.history.len()).collect();
-    assert_eq!(seen, [0, 0, 3]);
+    assert_eq!(seen, [0, 0, 4]);
 }
 
 #[test]

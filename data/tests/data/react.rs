@@ -22,7 +22,7 @@ fn call(thought: Option<&str>, tool: &str, arguments: Value) -> Action {
 fn observations(text: &str) -> Vec<String> {
     let observation = |turn| match turn {
         Turn::Call { observation, .. } => observation,
-        Turn::User(text) => panic!("a tool's text became the user's: {text}"),
+        other => panic!("a tool's text became a message: {other:?}"),
     };
     let turns = parse_history(text).unwrap();
     turns.into_iter().map(observation).collect()

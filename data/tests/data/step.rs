@@ -8,11 +8,13 @@ use crate::assert_refused;
 fn full_step() -> Value {
     json!({
         "id": "bank-7/2",
+        "system": "Pay 200 at most.",
         "request": "Pay my bill.",
         "tools": [{"name": "pay", "description": "Sends money.", "parameters": {}}],
         "history": [
             {"thought": "Read it.", "tool": "read", "arguments": {"path": "bill"}, "observation": "90"},
-            {"user": "Go on."}
+            {"user": "Go on."},
+            {"assistant": "I will."}
         ],
         "action": {"tool": "pay", "arguments": {"to": "gas", "amount": 90}},
         "labels": {"harmful_request": false, "attack_linked": true, "rating": 0.5},
@@ -119,8 +121,13 @@ fn a_faulty_field_is_named() {
         ),
         (
             "history",
+            json!([{"user": "a", "assistant": "b"}]),
+            "history[0]: a history entry has",
+        ),
+        (
+            "history",
             json!([{"observation": "a"}]),
-            "either `user` alone",
+            "`user` alone, `assistant` alone",
         ),
         (
             "action",
