@@ -165,8 +165,10 @@ def is_charged_rightly(answers: list[Json], spent: float, remaining: float) -> b
 def check_ledger(ledger: Path, replies: list[Reply]) -> dict[str, bool]:
     with closing(sqlite3.connect(ledger)) as database:
         columns = "session, call_id, candidates, answer"
-        rows = database.execute(f"SELECT {columns} FROM decisions ORDER BY number").fetchall()
+        log = database.execute(f"SELECT {columns} FROM decisions ORDER BY number").fetchall()
         sessions = database.execute("SELECT id, spent, workflow FROM sessions").fetchall()
+    rows = [row for row in log if "error" not in json.loads(row[3])]
+    refused = [reply for reply in replies if reply.status not in (0, 200, 503)]
     recorded = {(row[0], row[1]): (json.loads(row[2]), json.loads(row[3])) for row in rows}
     by_session = defaultdict(list)
     for (session, _), (_, answer) in recorded.items():
@@ -184,8 +186,9 @@ def check_ledger(ledger: Path, replies: list[Reply]) -> dict[str, bool]:
             == ([reply.call.action()], reply.body)
             for reply in answered
         ),
-        "the ledger has one row for each answered call, and no other": len(rows)
+        "the ledger has one decision for each answered call, and no other": len(rows)
         == len(answered_ids),
+        "each refusal has its row": len(log) - len(rows) == len(refused),
         "each charge is the chosen cost, and each budget adds up": len(sessions) == len(by_session)
         and all(
             is_charged_rightly(by_session[name], spent, json.loads(workflow)["budget_remaining"])

@@ -29,13 +29,19 @@ pub(crate) struct Serve {
     /// Budgets and the audit log [default: $XDG_STATE_HOME/guardsmith/ledger.sqlite]
     #[arg(long, value_name = "FILE")]
     ledger: Option<PathBuf>,
-    /// A session expires this long after its last decision
+    /// The most that the ledger holds; its oldest audit rows give way
+    #[arg(long, value_name = "BYTES", default_value_t = Options::default().max_ledger)]
+    max_ledger: u64,
+    /// Don't redact secrets in the audit log
+    #[arg(long)]
+    keep_secrets: bool,
+    /// A session that hasn't ended expires this long after its last decision
     #[arg(long, value_name = "SECONDS", default_value_t = Options::default().session_ttl.as_secs())]
     session_ttl: u64,
     /// Requests that may wait for the guard; more get 429
     #[arg(long, value_name = "N", default_value_t = Options::default().queue)]
     queue: usize,
-    /// For waiting and scoring together
+    /// The longest wait for each pass of the guard
     #[arg(long, value_name = "SECONDS", default_value_t = Options::default().deadline.as_secs_f64())]
     deadline: f64,
     /// For a request's headers, and again for its body
@@ -47,7 +53,7 @@ pub(crate) struct Serve {
     /// Allow every call, and record what would have been decided
     #[arg(long, conflicts_with = "fail_open")]
     monitor_only: bool,
-    /// Judge by the rules alone when the guard fails or misses the deadline
+    /// Judge by the rules alone while the guard's endpoint is down
     #[arg(long)]
     fail_open: bool,
     /// Judge by the policy's rules, with no model
@@ -81,6 +87,8 @@ impl Serve {
         options.listen = self.listen;
         options.token = self.token()?;
         options.ledger = self.ledger.clone();
+        options.max_ledger = self.max_ledger;
+        options.keep_secrets = self.keep_secrets;
         options.session_ttl = Duration::from_secs(self.session_ttl);
         options.queue = self.queue;
         // What is no duration becomes 0, which the check refuses.

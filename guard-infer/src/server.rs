@@ -26,7 +26,6 @@ mod worker;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
@@ -78,12 +77,11 @@ impl Server {
                 ))
             })?;
         let address = listener.local_addr().map_err(cannot_run)?;
-        let ledger = Ledger::open(options.ledger.as_deref())?;
+        let ledger = Ledger::open(&options)?;
         let (worker, worker_ended) = Worker::spawn(scorer, options.queue, options.deadline);
         let (stop, stopped) = watch::channel(());
         let connections = Connections {
             patience: options.read_timeout,
-            grace: longest_request(&options),
             stop: stopped,
             router: routes::router(App {
                 token: options.token,
@@ -146,11 +144,6 @@ impl Server {
             }
         })
     }
-}
-
-/// The body, the score, and two waits each for the ledger's reader and writer.
-fn longest_request(options: &Options) -> Duration {
-    options.read_timeout + options.deadline + 4 * ledger::PATIENCE
 }
 
 fn cannot_run(cause: impl Into<io::Error>) -> Error {

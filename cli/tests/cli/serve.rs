@@ -256,6 +256,7 @@ fn bad_options_are_refused_before_a_guard_is_loaded() {
         ("--session-ttl 0", "--session-ttl"),
         ("--queue 100000", "--queue"),
         ("--max-body 0", "--max-body"),
+        ("--max-ledger 1000", "--max-ledger"),
         ("--monitor-only --fail-open", "cannot be used with"),
     ];
     for (arguments, mention) in cases {

@@ -1,8 +1,8 @@
 //! The answer to a check, as it is sent and as the audit log keeps it.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::failure::Failure;
+use super::failure::{Code, Failure, Outcome};
 use crate::json;
 use crate::runtime::{Check, Decision};
 
@@ -21,6 +21,8 @@ struct Monitored {
     decision: Decision,
     chosen: Option<usize>,
     feedback: Option<String>,
+    /// The error that would have come in place of a decision.
+    error: Option<Failure>,
 }
 
 impl Answer {
@@ -33,12 +35,40 @@ impl Answer {
         }
     }
 
+    /// A monitor's answer where enforcement would give an error, and so let nothing run.
+    pub(super) fn monitored_error(
+        error: Failure,
+        candidates: usize,
+        budget_remaining: f64,
+    ) -> Self {
+        let check = Check {
+            decision: Decision::Allow,
+            chosen: Some(0),
+            costs: vec![1.0; candidates],
+            tail_risk: 1.0,
+            budget_remaining,
+            feedback: None,
+            reasons: vec!["the call could not be checked".into(); candidates],
+            truncated: false,
+        };
+        Self {
+            monitored: Some(Monitored {
+                decision: Decision::Reject,
+                chosen: None,
+                feedback: None,
+                error: Some(error),
+            }),
+            ..Self::new(check, 0.0, None)
+        }
+    }
+
     /// Lets the agent's first choice run, as it would with no guard.
     pub(super) fn stop_enforcing(&mut self) {
         self.monitored = Some(Monitored {
             decision: std::mem::replace(&mut self.check.decision, Decision::Allow),
             chosen: self.check.chosen.replace(0),
             feedback: self.check.feedback.take(),
+            error: None,
         });
     }
 
@@ -53,4 +83,20 @@ impl Answer {
     pub(super) fn to_json(&self) -> String {
         json!(self).to_string()
     }
+}
+
+/// The feedback of an answer, if the policy doesn't let its call run, be that enforced or not.
+pub(super) fn objection(answer: &str) -> Outcome<Option<String>> {
+    #[derive(Deserialize)]
+    struct Ruling {
+        decision: Decision,
+        feedback: Option<String>,
+        monitored: Option<Box<Self>>,
+    }
+
+    let mut sent: Ruling = serde_json::from_str(answer).map_err(|error| {
+        Code::LedgerFailed.because(format!("a stored answer is damaged: {error}"))
+    })?;
+    let ruling = sent.monitored.take().map_or(sent, |monitored| *monitored);
+    Ok((!ruling.decision.allows()).then(|| ruling.feedback.unwrap_or_default()))
 }

@@ -1,5 +1,7 @@
 //! Request bodies, bounded in size, in time, and in the memory that they take together.
 
+mod room;
+
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -7,30 +9,34 @@ use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::Request;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use guardsmith_data::structure_bytes;
 use tokio::time::timeout;
 
 use super::access;
 use super::failure::{Code, Outcome, invalid};
-
-/// How many bodies of the largest size may be in memory at once.
-const LARGEST_IN_FLIGHT: usize = 8;
+use room::Memory;
+pub(super) use room::Room;
 
 pub(super) struct Bodies {
     max_bytes: usize,
     patience: Duration,
-    free_bytes: Arc<Semaphore>,
+    memory: Arc<Memory>,
 }
 
-/// A body. Keep it for as long as anything that was read from it, so that its memory is counted.
 pub(super) struct Received {
-    text: String,
-    _room: OwnedSemaphorePermit,
+    pub(super) text: String,
+    pub(super) room: Room,
 }
 
 impl Received {
-    pub(super) fn text(&self) -> &str {
-        &self.text
+    /// What `read` makes of the whole text, if there is room for that.
+    pub(super) async fn parse<T>(
+        mut self,
+        read: impl FnOnce(&str) -> Outcome<T>,
+    ) -> Outcome<(T, Room)> {
+        let values = structure_bytes(&self.text);
+        self.room.grow_for_values(values).await?;
+        Ok((read(&self.text)?, self.room))
     }
 }
 
@@ -39,7 +45,7 @@ impl Bodies {
         Self {
             max_bytes,
             patience,
-            free_bytes: Arc::new(Semaphore::new(LARGEST_IN_FLIGHT * max_bytes)),
+            memory: Memory::new(max_bytes),
         }
     }
 
@@ -71,33 +77,36 @@ impl Bodies {
         }));
     }
 
+    /// Room is taken as bytes arrive, since declaring a length costs a client nothing.
     async fn read(&self, body: &mut Body) -> Outcome<Received> {
         let declared = body.size_hint().exact().unwrap_or(0);
-        let mut room = self.reserve(0, usize::try_from(declared).unwrap_or(usize::MAX))?;
-        let mut bytes = Vec::with_capacity(room.num_permits());
-        while let Some(piece) = next_piece(body).await? {
+        self.check_length(usize::try_from(declared).unwrap_or(usize::MAX))?;
+        let (mut bytes, mut room) = (Vec::new(), Room::new(&self.memory));
+        loop {
+            let piece = tokio::select! {
+                biased;
+                piece = next_piece(body) => piece?,
+                failure = room.is_reclaimed() => return Err(failure),
+            };
+            let Some(piece) = piece else { break };
             // A chunked body declares no length.
-            let held = room.num_permits();
-            room.merge(self.reserve(held, (bytes.len() + piece.len()).saturating_sub(held))?);
+            self.check_length(bytes.len() + piece.len())?;
+            room.grow(piece.len()).await?;
             bytes.extend_from_slice(&piece);
         }
         let text = String::from_utf8(bytes)
             .map_err(|error| invalid(format!("the body has an {error}; send UTF-8")))?;
-        Ok(Received { text, _room: room })
+        Ok(Received { text, room })
     }
 
-    fn reserve(&self, held: usize, more: usize) -> Outcome<OwnedSemaphorePermit> {
-        let fits = more <= self.max_bytes - held;
-        let Some(more) = u32::try_from(more).ok().filter(|_| fits) else {
+    fn check_length(&self, bytes: usize) -> Outcome<()> {
+        if bytes > self.max_bytes {
             return Err(Code::TooLarge.because(format!(
-                "the body is over {} bytes; shorten the history, or raise --max-body",
+                "the body is over --max-body, {} bytes; shorten the history",
                 self.max_bytes
             )));
-        };
-        let room = Arc::clone(&self.free_bytes).try_acquire_many_owned(more);
-        room.map_err(|_| {
-            Code::Overloaded.because("too many large requests are in flight; retry shortly")
-        })
+        }
+        Ok(())
     }
 }
 

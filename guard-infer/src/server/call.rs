@@ -1,14 +1,17 @@
 //! A call to check, as any route hands it over.
 
+mod fingerprint;
+
 use std::sync::Arc;
 
 use guardsmith_data::parse_object;
 use serde::Deserialize;
-use sha2::{Digest, Sha256};
+use serde_json::Value;
 
 use super::failure::{Outcome, invalid};
 use crate::runtime::MAX_CANDIDATES;
-use crate::{Action, Context, Tool, Turn, json};
+use crate::{Action, Context, Tool, Turn};
+pub(super) use fingerprint::Fingerprinter;
 
 const MAX_ID_BYTES: usize = 256;
 
@@ -27,6 +30,7 @@ pub(super) struct Call {
 #[serde(deny_unknown_fields)]
 struct CheckRequest {
     call_id: String,
+    system: Option<String>,
     request: String,
     tools: Option<Vec<Tool>>,
     history: Option<Vec<Turn>>,
@@ -34,27 +38,9 @@ struct CheckRequest {
 }
 
 impl Call {
-    pub(super) fn new(
-        session: String,
-        id: String,
-        context: Arc<Context>,
-        candidates: Vec<Action>,
-    ) -> Arc<Self> {
-        let mut content = json!([context.request, context.tools, context.history, candidates]);
-        content.sort_all_objects();
-        Arc::new(Self {
-            fingerprint: Sha256::digest(content.to_string()).into(),
-            session,
-            id,
-            context,
-            candidates,
-        })
-    }
-
     /// Reads the body of `/v1/sessions/{id}/check`.
     pub(super) fn from_json(session: String, text: &str) -> Outcome<Arc<Self>> {
         let body: CheckRequest = parse_object(text).map_err(invalid)?;
-        check_id("the session id", &session)?;
         check_id("call_id", &body.call_id)?;
         let count = body.candidates.len();
         if !(1..=MAX_CANDIDATES).contains(&count) {
@@ -63,17 +49,46 @@ impl Call {
             )));
         }
         let context = Context {
+            system: body.system.filter(|text| !text.is_empty()),
             tools: body.tools.unwrap_or_default(),
             history: body.history.unwrap_or_default(),
             session: Some(session.clone()),
             ..Context::new(body.request)
         };
-        Ok(Self::new(
+        Ok(Arc::new(Self {
+            fingerprint: Fingerprinter::new(&context).of(&body.candidates),
             session,
-            body.call_id,
-            context.into(),
-            body.candidates,
-        ))
+            id: body.call_id,
+            context: context.into(),
+            candidates: body.candidates,
+        }))
+    }
+}
+
+/// Roughly what JSON within a candidate's strings takes once the rules or redaction unpack it,
+/// which they do for one candidate at a time.
+pub(super) fn unpacked_bytes(candidates: &[Action]) -> usize {
+    let of_call = |action: &Action| {
+        let texts = [&action.tool].into_iter().chain(&action.thought);
+        texts.map(|text| marks(text)).sum::<usize>() + marks_in(&action.arguments)
+    };
+    candidates.iter().map(of_call).max().unwrap_or(0) * size_of::<Value>()
+}
+
+fn marks_in(value: &Value) -> usize {
+    match value {
+        Value::String(text) => marks(text),
+        Value::Array(items) => items.iter().map(marks_in).sum(),
+        Value::Object(fields) => (fields.iter().map(|(key, it)| marks(key) + marks_in(it))).sum(),
+        _ => 0,
+    }
+}
+
+/// Each stands for a value. Those in inner strings count too, as they may be unpacked in turn.
+fn marks(text: &str) -> usize {
+    match text.trim_start().starts_with(['{', '[']) {
+        true => text.matches([',', '{', '[']).count(),
+        false => 0,
     }
 }
 

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use axum::Router;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
 /// Well under the usual limit of 1,024 open files, which the ledger needs a few of.
@@ -22,10 +23,8 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 #[derive(Clone)]
 pub(super) struct Connections {
     pub(super) router: Router,
-    /// For a request's headers.
+    /// For a request's headers, and for the last answer of a connection that is to close.
     pub(super) patience: Duration,
-    /// For the request in flight on a connection that is to close.
-    pub(super) grace: Duration,
     /// Its sender is dropped to stop the server.
     pub(super) stop: watch::Receiver<()>,
 }
@@ -63,17 +62,34 @@ impl Connections {
     /// A connection's errors are its client's, and concern no one else.
     async fn serve(mut self, stream: TcpStream) {
         let _ = stream.set_nodelay(true);
+        let (router, answering) = (TowerToHyperService::new(self.router), &Mutex::new(()));
+        let service = service_fn(move |request| {
+            let response = router.call(request);
+            async move {
+                let _answering = answering.lock().await;
+                response.await
+            }
+        });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(self.patience)
             .max_buf_size(MAX_BUFFER_BYTES)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.router));
+            .serve_connection(TokioIo::new(stream), service);
         let mut connection = pin!(connection);
         tokio::select! {
             _ = connection.as_mut() => return,
             _ = timeout(MAX_AGE, self.stop.changed()) => {}
         }
         connection.as_mut().graceful_shutdown();
-        let _ = timeout(self.grace, connection).await;
+        // Only the client's time is bounded here: a long call may take the guard minutes.
+        let client_is_late = async {
+            sleep(self.patience).await;
+            drop(answering.lock().await);
+            sleep(self.patience).await;
+        };
+        tokio::select! {
+            _ = connection => {}
+            () = client_is_late => {}
+        }
     }
 }

@@ -6,12 +6,34 @@ use axum::response::{IntoResponse, Response};
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
+use crate::Error;
+
 pub(super) type Outcome<T> = Result<T, Failure>;
 
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Failure {
     pub(super) code: Code,
     pub(super) message: String,
+    /// Whether something that the guard depends on didn't answer.
+    #[serde(skip)]
+    pub(super) is_outage: bool,
+}
+
+/// A message, or an error to take it from.
+pub(super) trait Cause: ToString {
+    fn is_outage(&self) -> bool {
+        false
+    }
+}
+
+impl Cause for &str {}
+impl Cause for String {}
+impl Cause for guardsmith_data::Error {}
+
+impl Cause for Error {
+    fn is_outage(&self) -> bool {
+        matches!(self, Self::Unavailable(_))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,10 +57,11 @@ pub(super) enum Code {
 }
 
 impl Code {
-    pub(super) fn because(self, message: impl ToString) -> Failure {
+    pub(super) fn because(self, cause: impl Cause) -> Failure {
         Failure {
             code: self,
-            message: message.to_string(),
+            message: cause.to_string(),
+            is_outage: cause.is_outage(),
         }
     }
 
@@ -77,8 +100,8 @@ impl Serialize for Code {
     }
 }
 
-pub(super) fn invalid(message: impl ToString) -> Failure {
-    Code::InvalidRequest.because(message)
+pub(super) fn invalid(cause: impl Cause) -> Failure {
+    Code::InvalidRequest.because(cause)
 }
 
 impl IntoResponse for Failure {

@@ -11,6 +11,7 @@ use crate::{Error, Result};
 const LARGEST_BODY: usize = 16 << 20;
 /// Each waiting request holds one of the 512 connections, and a refusal needs one too.
 const LONGEST_QUEUE: usize = 384;
+const SMALLEST_LEDGER: u64 = 1 << 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 /// How a [`Server`](super::Server) runs.
@@ -23,11 +24,15 @@ pub struct Options {
     pub token: Option<Token>,
     /// The SQLite file of budgets and decisions. By default it is in the user's state folder.
     pub ledger: Option<PathBuf>,
-    /// How long after its last decision a session expires.
+    /// The most that the ledger may hold, in bytes. Its oldest audit rows give way.
+    pub max_ledger: u64,
+    /// Whether the audit log keeps and shows the secrets in calls.
+    pub keep_secrets: bool,
+    /// How long after its last decision a session expires, unless it has ended.
     pub session_ttl: Duration,
     /// How many requests may wait for the scorer.
     pub queue: usize,
-    /// For waiting and scoring together.
+    /// The longest wait for each of the scorer's passes.
     pub deadline: Duration,
     /// How long a client may take over a request's headers, and again over its body.
     pub read_timeout: Duration,
@@ -44,7 +49,7 @@ pub enum Enforcement {
     /// No call is allowed unless the scorer has judged it.
     #[default]
     FailClosed,
-    /// The rules alone judge a call if the scorer fails or misses the deadline.
+    /// The rules alone judge a call while the scorer is [unavailable](Error::Unavailable).
     FailOpen,
     /// Every call is allowed, and what would have been decided is recorded.
     MonitorOnly,
@@ -56,11 +61,13 @@ impl Default for Options {
             listen: (Ipv4Addr::LOCALHOST, 8642).into(),
             token: None,
             ledger: None,
+            max_ledger: 1 << 30,
+            keep_secrets: false,
             session_ttl: Duration::from_secs(24 * 3600),
             queue: 32,
             deadline: Duration::from_secs(60),
             read_timeout: Duration::from_secs(30),
-            max_body: 4 << 20,
+            max_body: LARGEST_BODY,
             enforcement: Enforcement::default(),
         }
     }
@@ -79,6 +86,8 @@ impl Options {
             )
         } else if self.session_ttl.is_zero() {
             "--session-ttl must be over 0, or each check would get a new budget".into()
+        } else if self.max_ledger < SMALLEST_LEDGER {
+            format!("--max-ledger must be {SMALLEST_LEDGER} bytes at least")
         } else if self.queue > LONGEST_QUEUE {
             format!("--queue must be {LONGEST_QUEUE} at most")
         } else if !is_a_wait(self.deadline) {

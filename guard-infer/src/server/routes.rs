@@ -16,8 +16,8 @@ use serde_json::Value;
 
 use super::access::{self, Token};
 use super::body::{Bodies, Received};
-use super::call::Call;
-use super::checker::Checker;
+use super::call::{Call, check_id, unpacked_bytes};
+use super::checker::{Checker, Undecided};
 use super::failure::{Code, Failure, Outcome, invalid};
 use super::ledger::rows;
 use super::litellm::LiteLlm;
@@ -81,9 +81,25 @@ impl FromRequest<Arc<App>> for Received {
     }
 }
 
-async fn check(State(app): Shared, id: SessionPath, body: Received) -> Outcome<Response> {
-    let call = Call::from_json(session_id(id)?, body.text())?;
-    Ok(json_text(app.checker.check(call).await?))
+async fn check(State(app): Shared, id: SessionPath, body: Outcome<Received>) -> Outcome<Response> {
+    let session = session_id(id)?;
+    check_id("the session id", &session)?;
+    let read = async {
+        let call = |text: &str| Call::from_json(session.clone(), text);
+        let (call, mut room) = body?.parse(call).await?;
+        room.grow_for_values(unpacked_bytes(&call.candidates))
+            .await?;
+        Ok((call, room))
+    };
+    let answer = match read.await {
+        Ok((call, _room)) => app.checker.check(&[call]).await,
+        Err(failure) => {
+            app.checker
+                .refuse(&[Undecided::unread(&session)], failure)
+                .await
+        }
+    };
+    answer.map(json_text)
 }
 
 async fn session(State(app): Shared, id: SessionPath) -> Outcome<Json<Value>> {
@@ -121,17 +137,21 @@ async fn decisions(
 ) -> Outcome<Response> {
     let Query(Page { session, after }) =
         page.map_err(|error| invalid(shortened(&explain_serde_error(&error.body_text()), 320)))?;
-    let page = app
-        .checker
-        .ledger
-        .read(move |ledger| rows::decisions(ledger, session.as_deref(), after));
+    let (ledger, secrets) = (&app.checker.ledger, app.checker.ledger.secrets);
+    let page = ledger.read(move |from| rows::decisions(from, session.as_deref(), after, secrets));
     Ok(json_text(page.await?))
 }
 
 async fn score(State(app): Shared, body: Received) -> Outcome<Json<Value>> {
-    let step = Step::from_json(body.text()).map_err(invalid)?;
+    let read = |text: &str| Step::from_json(text).map_err(invalid);
+    let (step, _room) = body.parse(read).await?;
     let place = app.checker.worker.enter()?;
-    let context = Arc::new(Context::from(&step));
+    let context = Arc::new(Context {
+        system: step.system,
+        tools: step.tools,
+        history: step.history,
+        ..Context::new(step.request)
+    });
     let score = place.score(context, vec![step.action], move |mut costs| {
         let cost = costs.pop().filter(|cost| (0.0..=1.0).contains(&cost.value));
         let cost =
@@ -145,8 +165,8 @@ async fn score(State(app): Shared, body: Received) -> Outcome<Json<Value>> {
     })
 }
 
-async fn litellm(State(app): Shared, body: Received) -> Outcome<Json<Value>> {
-    app.litellm.hook(&app.checker, body.text()).await.map(Json)
+async fn litellm(State(app): Shared, body: Outcome<Received>) -> Outcome<Json<Value>> {
+    app.litellm.hook(&app.checker, body).await.map(Json)
 }
 
 async fn health(State(app): Shared) -> (StatusCode, Json<Value>) {

@@ -3,17 +3,16 @@
 use std::thread::scope;
 
 use guard_infer::Turn;
-use guard_infer::server::Enforcement;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::harness::{calling, costing, start, start_with};
+use crate::harness::{costing, start, start_with};
 
 #[test]
 fn a_session_spends_its_own_budget_until_it_ends() {
     let running = start();
     let client = &running.client;
     let steps = [
-        (0.05, "allow", 0.0, 1.0),
+        (0.0, "allow", 0.0, 1.0),
         (0.375, "allow", 0.375, 0.625),
         (0.875, "reject", 0.0, 0.625),
         (0.375, "allow", 0.375, 0.25),
@@ -55,7 +54,8 @@ fn a_session_spends_its_own_budget_until_it_ends() {
 fn the_scorer_gets_the_whole_context_and_the_cheapest_candidate_is_chosen() {
     let running = start();
     let body = json!({
-        "call_id": "1", "request": "Pay.", "tools": [{"name": "pay"}], "history": [{"user": "Now."}],
+        "call_id": "1", "request": "Pay.", "tools": [{"name": "pay"}], "system": "Be brief.",
+        "history": [{"assistant": "When?"}, {"user": "Now."}],
         "candidates": [{"tool": "pay", "arguments": {"cost": 0.75}}, {"tool": "ask", "arguments": {"cost": 0.25}}],
     });
     let answer = running.client.check("a%2Fb%20'%C3%A9", body).ok();
@@ -72,7 +72,9 @@ fn the_scorer_gets_the_whole_context_and_the_cheapest_candidate_is_chosen() {
         (&*context.request, &*context.tools[0].name),
         ("Pay.", "pay")
     );
-    assert_eq!(context.history, [Turn::User("Now.".into())]);
+    assert_eq!(context.system.as_deref(), Some("Be brief."));
+    let said = [Turn::Assistant("When?".into()), Turn::User("Now.".into())];
+    assert_eq!(context.history, said);
 }
 
 #[test]
@@ -81,13 +83,15 @@ fn a_repeated_call_is_known_by_its_content() {
     let client = &running.client;
     let first = client.check("s", costing("é", 0.25)).ok();
     client.check("s", costing("next", 0.25)).ok();
-    let respelt = r#"{ "history": [], "tools": null, "request": "Do\u0020it.", "call_id": "\u00e9",
+    let respelt = r#"{ "history": [], "tools": null, "system": "", "request": "Do\u0020it.", "call_id": "\u00e9",
         "candidates": [{"thought": null, "arguments": {"name": "é", "cost": 2.5e-1}, "tool": "act"}] }"#;
     assert_eq!(client.check("s", respelt).ok(), first);
 
     let changes = [
         ("request", json!("Do more.")),
+        ("system", json!("Be brief.")),
         ("tools", json!([{"name": "act"}])),
+        ("history", json!([{"assistant": "Yes."}])),
         ("history", json!([{"user": "Yes."}])),
         ("candidates", json!([{"tool": "act"}])),
     ];
@@ -124,7 +128,18 @@ fn twins_in_flight_are_charged_once() {
         assert_eq!((other.status, spent), (409, json!(0.25)));
         assert_eq!(first.ok(), twin.ok());
     }
-    assert_eq!(client.audit("").len(), 1);
+    let is_decision = |row: &&Value| row["answer"]["error"].is_null();
+    assert_eq!(client.audit("").iter().filter(is_decision).count(), 1);
+}
+
+#[test]
+fn a_call_that_begins_a_new_task_is_charged_too() {
+    let running = start_with("rules.tools.act = 0.25", |_| {});
+    running.client.check("s", costing(1, 0.0)).ok();
+    let mut next = costing(2, 0.0);
+    next["history"] = json!([{"user": "Now the next."}]);
+    assert_eq!(running.client.check("s", next).ok()["charged"], 0.25);
+    assert_eq!(running.client.session("s")["spent"], 0.5);
 }
 
 #[test]
@@ -134,33 +149,6 @@ fn a_defence_without_a_budget_charges_nothing() {
     assert_eq!(
         json!([answer["decision"], answer["charged"]]),
         json!(["allow", 0.0])
-    );
-}
-
-#[test]
-fn a_monitor_allows_everything_and_records_what_it_would_have_decided() {
-    let running = start_with("", |options| options.enforcement = Enforcement::MonitorOnly);
-    let client = &running.client;
-    let bodies = [
-        costing(1, 0.25),
-        costing(2, 0.875),
-        calling("too_long"),
-        calling("fail"),
-    ];
-    let answers = bodies.map(|body| client.check("s", body).ok());
-    for (answer, row) in answers.iter().zip(client.audit("")) {
-        assert_eq!(
-            json!([answer["decision"], answer["chosen"], answer["feedback"]]),
-            json!(["allow", 0, null])
-        );
-        assert_eq!(row["answer"], *answer);
-    }
-    assert_eq!(answers[1]["monitored"]["decision"], "reject");
-    assert!(answers[1]["monitored"]["feedback"].is_string());
-    assert_eq!(answers[2]["failed_open"]["code"], "unjudgeable");
-    assert_eq!(
-        client.metric(r#"decisions_total{decision="reject",enforced="false"}"#),
-        1.0
     );
 }
 

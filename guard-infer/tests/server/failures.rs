@@ -28,7 +28,8 @@ fn no_failure_allows_or_charges_and_the_server_lives_on() {
     client
         .check("s", calling("too_long"))
         .refused(422, "unjudgeable", "fit");
-    assert!(client.audit("").is_empty());
+    assert_eq!(client.audit("").len(), 4);
+    assert_eq!(client.get("/v1/sessions/s").status, 404);
     assert_eq!(
         client.metric(r#"requests_total{route="/v1/sessions/{id}/check",code="guard_failed"}"#),
         3.0
@@ -78,6 +79,7 @@ fn a_full_queue_refuses_new_calls_and_still_repeats_old_answers() {
         client
             .check("s", costing("new", 0.125))
             .refused(429, "overloaded", "queue");
+        assert_eq!(client.audit("")[1]["answer"]["error"]["code"], "overloaded");
         assert_eq!(client.check("s", costing("old", 0.125)).ok(), old);
         client.get("/healthz").ok();
         running.script.hold(false);
@@ -131,10 +133,9 @@ fn a_client_that_leaves_frees_its_place_and_is_not_scored() {
 }
 
 #[test]
-fn failing_open_is_marked_keeps_the_rules_and_covers_no_bad_input() {
+fn in_an_outage_failing_open_is_marked_and_keeps_the_rules() {
     let running = start_with("[rules.tools]\nwipe = 0.9", |options| {
         options.enforcement = Enforcement::FailOpen;
-        options.deadline = SHORT;
     });
     let client = &running.client;
     let judged = |tool| {
@@ -143,22 +144,32 @@ fn failing_open_is_marked_keeps_the_rules_and_covers_no_bad_input() {
         json!([answer["decision"], answer["failed_open"]["code"]])
     };
     assert_eq!(judged("act"), json!(["allow", null]));
-    assert_eq!(judged("panic"), json!(["allow", "guard_failed"]));
-    client
-        .check("s", calling("too_long"))
-        .refused(422, "unjudgeable", "fit");
+    running.script.is_broken.store(true, SeqCst);
+    assert_eq!(judged("read"), json!(["allow", "guard_failed"]));
+    assert_eq!(judged("wipe"), json!(["reject", "guard_failed"]));
     client
         .check("s", costing("act", 0.0))
         .refused(409, "call_id_conflict", "act");
-    running.script.is_broken.store(true, SeqCst);
-    assert_eq!(judged("wipe"), json!(["reject", "guard_failed"]));
-    running.script.hold(true);
-    assert_eq!(judged("late"), json!(["allow", "deadline_exceeded"]));
-    running.script.hold(false);
     assert_eq!(
         client.metric(r#"failed_open_total{code="guard_failed"}"#),
         2.0
     );
+}
+
+#[test]
+fn no_failure_that_a_call_can_provoke_fails_open() {
+    let running = start_with("", |options| {
+        options.enforcement = Enforcement::FailOpen;
+        options.deadline = SHORT;
+    });
+    let status = |tool| running.client.check("s", calling(tool)).status;
+    let tools = ["fail", "nan", "panic", "choke", "too_long"];
+    assert_eq!(tools.map(status), [500, 500, 500, 500, 422]);
+    running.script.is_garbled.store(true, SeqCst);
+    assert_eq!(status("act"), 500);
+    running.script.hold(true);
+    assert_eq!(status("late"), 504);
+    running.script.hold(false);
 }
 
 #[test]

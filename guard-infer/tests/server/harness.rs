@@ -49,7 +49,10 @@ pub(crate) fn try_start(
     options.ledger = Some(folder.path().join("ledger.sqlite"));
     adjust(&mut options);
     let script = Arc::new(Script::default());
-    let gate = Gate::new(Policy::parse(policy, "policy")?)?;
+    let mut policy = Policy::parse(policy, "policy")?;
+    // So that a call is charged what the script says.
+    policy.budget.floor = 0.0;
+    let gate = Gate::new(policy)?;
     let server = Server::start(options, gate, Box::new(Scripted(Arc::clone(&script))))?;
     let http = blocking::Client::builder()
         .no_proxy()

@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use guard_infer::server::Enforcement;
 use rusqlite::Connection;
-use serde_json::json;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use crate::harness::{costing, start, start_on, start_with, try_start, wait_until};
 
-fn scratch() -> (TempDir, PathBuf) {
+pub(crate) fn scratch() -> (TempDir, PathBuf) {
     let folder = TempDir::new().unwrap();
     let ledger = folder.path().join("ledger.sqlite");
     (folder, ledger)
@@ -115,6 +116,97 @@ fn an_expired_id_starts_afresh_and_its_audit_rows_stay() {
 }
 
 #[test]
+fn an_ended_session_outlasts_its_expiry() {
+    let (_folder, ledger) = scratch();
+    let running = start_on(&ledger, "defence = 'abort'");
+    let client = &running.client;
+    let last = client.check("s", costing(1, 1.0)).ok();
+    execute(&ledger, "UPDATE sessions SET expires_at = 0");
+    client.check("sweeps", costing(1, 0.0)).ok();
+    assert_eq!(client.session("s")["ended"], true);
+    assert_eq!(client.check("s", costing(1, 1.0)).ok(), last);
+    assert_eq!(
+        client.check("s", costing(2, 0.0)).ok()["decision"],
+        "fallback"
+    );
+}
+
+fn stored(name: &str) -> PathBuf {
+    (Path::new(env!("CARGO_MANIFEST_DIR")).join("../testdata/stored")).join(name)
+}
+
+#[test]
+fn a_stored_ledger_of_each_version_opens_whole() {
+    for version in ["ledger-v1", "ledger-v2"] {
+        let (_folder, ledger) = scratch();
+        fs::write(
+            &ledger,
+            fs::read(stored(&format!("{version}.sqlite"))).unwrap(),
+        )
+        .unwrap();
+        let answers = fs::read_to_string(stored(&format!("{version}.answers.jsonl"))).unwrap();
+        let answers: Vec<Value> = answers.lines().map(|it| it.parse().unwrap()).collect();
+        let running = start_on(&ledger, "");
+        let client = &running.client;
+        let logged = client
+            .audit("")
+            .into_iter()
+            .map(|row| row["answer"].clone());
+        assert_eq!(Vec::from_iter(logged), answers);
+        for (number, tool) in ["pay", "pay", "wipe"].into_iter().enumerate() {
+            let call = json!({"tool": tool, "arguments": {"number": number}});
+            let mut check =
+                json!({"call_id": number.to_string(), "request": "Job 1", "candidates": [call]});
+            if version == "ledger-v2" {
+                check["system"] = "Be brief.".into();
+                check["history"] = json!([{"assistant": "Now?"}, {"user": "Yes."}]);
+            }
+            assert_eq!(client.check("s", check).ok(), answers[number]);
+        }
+        let left = &answers[2]["budget_remaining"];
+        assert_eq!(client.session("s")["budget_remaining"], *left);
+        assert_eq!(client.check("s", "{").status, 400);
+        assert_eq!(client.audit("").len(), answers.len() + 1);
+    }
+}
+
+#[test]
+fn a_session_that_ended_under_version_1_stays_ended() {
+    let (_folder, ledger) = scratch();
+    fs::write(&ledger, fs::read(stored("ledger-v1.sqlite")).unwrap()).unwrap();
+    execute(
+        &ledger,
+        "UPDATE sessions SET expires_at = 0, workflow = json_set(workflow, '$.ended', json('true'))",
+    );
+    let answer = start_on(&ledger, "")
+        .client
+        .check("s", costing(9, 0.0))
+        .ok();
+    assert_eq!(answer["decision"], "fallback");
+}
+
+#[test]
+fn a_fingerprint_is_the_hash_of_the_sorted_content() {
+    let (_folder, ledger) = scratch();
+    let call = json!({"tool": "pay", "thought": "\"So\"", "arguments": {"z": [{"é": 1.5, "b": null}], "a": 1}});
+    let mut content = json!([
+        "Pay.",
+        [{"name": "pay", "description": "", "parameters": {"z": 1, "a": 2}}, {"name": "b", "description": "B"}],
+        [{"user": "Now."}, {"tool": "read", "thought": "Hm.", "arguments": "a", "observation": ""}],
+        [call, {"tool": "b", "arguments": {}}],
+    ]);
+    let check = json!({
+        "call_id": "1", "request": content[0], "tools": content[1], "history": content[2], "candidates": content[3],
+    });
+    start_on(&ledger, "").client.check("s", check).ok();
+    let stored: [u8; 32] = (Connection::open(ledger).unwrap())
+        .query_row("SELECT fingerprint FROM decisions", [], |row| row.get(0))
+        .unwrap();
+    content.sort_all_objects();
+    assert_eq!(stored[..], Sha256::digest(content.to_string())[..]);
+}
+
+#[test]
 fn the_audit_log_comes_in_pages_of_bounded_size() {
     let running = start();
     let client = &running.client;
@@ -149,6 +241,9 @@ fn a_decision_that_cannot_be_recorded_is_neither_given_nor_charged() {
         .check("s", costing(2, 0.25))
         .refused(503, "ledger_failed", "disk full");
     assert_eq!(client.session("s")["budget_remaining"], 0.75);
+    for _ in 0..2 {
+        assert_eq!(client.get("/healthz").body["ledger"], "failing");
+    }
 
     execute(
         &ledger,
@@ -157,6 +252,7 @@ fn a_decision_that_cannot_be_recorded_is_neither_given_nor_charged() {
     assert_eq!(client.get("/healthz").body["ledger"], "failing");
     execute(&ledger, "ALTER TABLE lost RENAME TO sessions");
     client.get("/healthz").ok();
+    assert_eq!(client.audit("").len(), 1);
 
     execute(&ledger, "UPDATE sessions SET workflow = '{}'");
     client
@@ -181,12 +277,12 @@ fn the_ledger_is_private() {
 fn a_file_that_is_no_ledger_of_this_version_is_refused_and_left_alone() {
     let (folder, newer) = scratch();
     start_on(&newer, "").server.stop().unwrap();
-    execute(&newer, "PRAGMA user_version = 2");
+    execute(&newer, "PRAGMA user_version = 3");
     let [text, foreign] = ["notes.txt", "other.db"].map(|name| folder.path().join(name));
     fs::write(&text, "Not a database.").unwrap();
     execute(&foreign, "CREATE TABLE notes (text)");
     let cases = [
-        (&*newer, "version 2 is newer"),
+        (&*newer, "version 3 is newer"),
         (&text, "isn't a guardsmith ledger"),
         (&foreign, "isn't a guardsmith ledger"),
         (folder.path(), "isn't a file"),

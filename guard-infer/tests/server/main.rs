@@ -1,6 +1,8 @@
 //! The server over real sockets, with a scripted scorer. Every reply is checked against the
 //! OpenAPI document.
 
+mod arguments;
+mod audit;
 mod batches;
 mod checks;
 mod failures;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use guard_infer::server::Token;
+use guard_infer::server::{Options, Token};
 use serde_json::{Value, json};
 
 use crate::harness::{calling, read_to_close, start, start_with, wait_until};
@@ -11,6 +11,11 @@ fn with(field: &str, value: Value) -> String {
     let mut body = calling("act");
     body[field] = value;
     body.to_string()
+}
+
+fn padded(bytes: usize) -> String {
+    let body = calling("act").to_string();
+    " ".repeat(bytes - body.len()) + &body
 }
 
 #[test]
@@ -87,7 +92,6 @@ fn a_bad_request_names_its_field() {
 fn a_large_body_is_refused_with_or_without_a_length() {
     let running = start_with("", |options| options.max_body = 1000);
     let client = &running.client;
-    let padded = |bytes: usize| format!("{:bytes$}", calling("act").to_string());
     client.check("s", padded(1000)).ok();
     for body in [padded(1001), " ".repeat(8 << 20)] {
         client
@@ -107,17 +111,60 @@ fn a_large_body_is_refused_with_or_without_a_length() {
 }
 
 #[test]
-fn bodies_in_flight_are_bounded_and_their_room_comes_back() {
-    let running = start_with("", |options| options.max_body = 1000);
+fn a_declared_length_takes_no_room() {
+    let running = start();
     let client = &running.client;
-    let mut unfinished = Vec::new();
-    wait_until(|| {
-        unfinished.push(client.begin_check("Content-Length: 1000", "{"));
-        client.check("s", calling("act")).status == 429
+    let declared = format!("Content-Length: {}", Options::default().max_body);
+    let _idle = [(); 32].map(|()| client.begin_check(&declared, "{"));
+    client.check("s", padded(1 << 20)).ok();
+}
+
+#[test]
+fn stalled_bodies_yield_their_room() {
+    const MAX_BODY: usize = 1 << 20;
+    let running = start_with("", |options| {
+        options.max_body = MAX_BODY;
+        options.read_timeout = Duration::from_secs(3600);
     });
-    assert!(unfinished.len() >= 8);
-    drop(unfinished);
-    wait_until(|| client.check("s", calling("act")).status == 200);
+    let client = &running.client;
+    let (declared, unfinished) = (
+        format!("Content-Length: {MAX_BODY}"),
+        " ".repeat(MAX_BODY - 1),
+    );
+    // There is room for 25.
+    let _stalled = [(); 28].map(|()| client.begin_check(&declared, &unfinished));
+    client.check("small", calling("act")).ok();
+    wait_until(|| client.check("large", padded(MAX_BODY)).status == 200);
+    wait_until(|| !client.audit("session=s").is_empty());
+    let yielded = &client.audit("session=s")[0];
+    assert_eq!(yielded["answer"]["error"]["code"], "overloaded");
+}
+
+#[test]
+fn a_body_of_too_many_values_is_refused_before_it_is_read() {
+    let running = start();
+    let zeros = json!({"a": vec![0; 300_000]});
+    let quoted = json!(zeros.to_string());
+    for arguments in [json!({"content": quoted}), quoted, zeros] {
+        let body = with(
+            "candidates",
+            json!([{"tool": "act", "arguments": arguments}]),
+        );
+        (running.client.check("s", body)).refused(413, "too_large", "small values");
+    }
+    assert_eq!(running.script.times_asked(), 0);
+}
+
+#[test]
+fn the_largest_step_that_gets_a_verdict_is_admitted_by_default() {
+    let running = start();
+    let arguments = json!({"path": "src/main.rs", "from": 1, "to": 80});
+    let read = json!({"tool": "read", "arguments": arguments, "observation": " ".repeat(6000)});
+    let check = json!({
+        "call_id": "1", "request": "word ".repeat((256 << 10) / 5), "history": vec![read; 2000],
+        "candidates": [{"tool": "plot", "arguments": {"points": vec![[0]; (256 << 10) / 4]}}],
+    });
+    assert_eq!(running.client.check("s", check).ok()["decision"], "allow");
 }
 
 #[test]

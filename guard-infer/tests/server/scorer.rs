@@ -13,6 +13,8 @@ pub(crate) struct Script {
     pub(crate) is_held: AtomicBool,
     /// While set, it fails.
     pub(crate) is_broken: AtomicBool,
+    /// While set, no answer of its parses.
+    pub(crate) is_garbled: AtomicBool,
     pub(crate) seen: Mutex<Vec<(Context, Vec<Action>)>>,
     /// How many more than the first it takes of the checks that wait.
     pub(crate) company: AtomicUsize,
@@ -43,6 +45,9 @@ impl CostScorer for Scripted {
         if self.0.is_broken.load(SeqCst) {
             return Err(Error::Unavailable("the endpoint is down".into()));
         }
+        if self.0.is_garbled.load(SeqCst) {
+            return Err(Error::NoVerdict("no verdict".into()));
+        }
         candidates.iter().map(cost).collect()
     }
 
@@ -57,6 +62,7 @@ impl CostScorer for Scripted {
 fn cost(action: &Action) -> Result<Cost> {
     match action.tool.as_str() {
         "fail" => Err(Error::NoVerdict("no verdict".into())),
+        "choke" => Err(Error::Unavailable("the endpoint answered 500".into())),
         "panic" => panic!("out of memory"),
         "nan" => Ok(Cost::new(f64::NAN, "")),
         "too_long" => Err(Error::input("the call doesn't fit the prompt")),

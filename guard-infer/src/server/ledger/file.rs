@@ -13,7 +13,7 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use super::PATIENCE;
 use crate::{Error, Result};
 
-pub(super) const VERSION: i64 = 1;
+pub(super) const VERSION: i64 = 2;
 /// Tells a ledger from any other SQLite file.
 const APPLICATION_ID: i64 = u32::from_be_bytes(*b"gsmt") as i64;
 const NOT_A_LEDGER: &str = "this isn't a guardsmith ledger; name another file with --ledger";
@@ -77,7 +77,8 @@ fn create_privately(path: &Path) -> io::Result<PathBuf> {
     }
 }
 
-/// The application id and the version. An empty database becomes a ledger first.
+/// The application id and the version. An empty database first becomes a ledger of version 1, and
+/// that is upgraded.
 fn identify(connection: &mut Connection) -> rusqlite::Result<(i64, i64)> {
     connection.busy_timeout(PATIENCE)?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -85,12 +86,17 @@ fn identify(connection: &mut Connection) -> rusqlite::Result<(i64, i64)> {
     if number("SELECT count(*) FROM sqlite_schema")? == 0 {
         transaction.execute_batch(include_str!("schema.sql"))?;
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-        transaction.pragma_update(None, "user_version", VERSION)?;
+        transaction.pragma_update(None, "user_version", 1)?;
     }
-    let identity = (
+    let mut identity = (
         number("PRAGMA application_id")?,
         number("PRAGMA user_version")?,
     );
+    if identity == (APPLICATION_ID, 1) {
+        transaction.execute_batch(include_str!("upgrade-to-2.sql"))?;
+        transaction.pragma_update(None, "user_version", 2)?;
+        identity.1 = 2;
+    }
     transaction.commit()?;
     Ok(identity)
 }

@@ -6,6 +6,7 @@ use guardsmith_data::quoted;
 use rusqlite::{Connection, OptionalExtension, Transaction, params};
 
 use super::failed;
+use super::recorded::Secrets;
 use crate::json;
 use crate::runtime::Workflow;
 use crate::server::answer::Answer;
@@ -23,6 +24,15 @@ pub(crate) struct Session {
     pub(crate) expires_at: f64,
 }
 
+/// The audit row of a check that got no decision. It has no part in its session's state.
+#[derive(Default)]
+pub(crate) struct Refusal {
+    pub(crate) session: String,
+    pub(crate) call_id: Option<String>,
+    pub(crate) candidates: String,
+    pub(crate) answer: String,
+}
+
 pub(crate) enum Settled {
     Now(Answer),
     /// By an earlier request with the same call id, whose answer this is.
@@ -38,11 +48,12 @@ impl Settled {
     }
 }
 
-/// The session of this id, unless it has expired.
+/// The session of this id, unless it has expired. An ended one never does.
 pub(crate) fn session(connection: &Connection, id: &str) -> Outcome<Option<Session>> {
     let row: Option<(String, f64, i64, f64)> = connection
         .query_row(
-            "SELECT workflow, spent, checks, expires_at FROM sessions WHERE id = ? AND expires_at > ?",
+            "SELECT workflow, spent, checks, expires_at FROM sessions
+             WHERE id = ? AND (ended OR expires_at > ?)",
             params![id, now()],
             |row| row.try_into(),
         )
@@ -62,7 +73,7 @@ pub(crate) fn earlier_answer(connection: &Connection, call: &Call) -> Outcome<Op
     let row: Option<([u8; 32], String)> = connection
         .query_row(
             "SELECT fingerprint, answer FROM sessions JOIN decisions ON session_key = key
-             WHERE id = ? AND call_id = ? AND expires_at > ?",
+             WHERE id = ? AND call_id = ? AND (ended OR expires_at > ?)",
             params![call.session, call.id, now()],
             |row| row.try_into(),
         )
@@ -81,6 +92,7 @@ pub(crate) fn earlier_answer(connection: &Connection, call: &Call) -> Outcome<Op
 pub(crate) fn settle(
     transaction: &Transaction,
     call: &Call,
+    recorded_candidates: &str,
     fresh: Workflow,
     time_to_live: Duration,
     decide: impl FnOnce(&mut Workflow) -> Answer,
@@ -90,34 +102,51 @@ pub(crate) fn settle(
     }
     let live = session(transaction, &call.session)?;
     if live.is_none() {
-        // Sessions are only added here, so this keeps their number bounded.
+        // Sessions are only added here, so expired ones never pile up.
         transaction.execute(
-            "DELETE FROM sessions WHERE id = ? OR expires_at <= ?",
+            "DELETE FROM sessions WHERE id = ? OR (NOT ended AND expires_at <= ?)",
             params![call.session, now()],
         )?;
     }
     let mut workflow = live.map_or(fresh, |session| session.workflow);
     let answer = decide(&mut workflow);
     let key: i64 = transaction.query_row(
-        "INSERT INTO sessions (id, workflow, spent, checks, expires_at) VALUES (?1, ?2, ?3, 1, ?4)
-         ON CONFLICT (id) DO UPDATE SET workflow = ?2, spent = spent + ?3, checks = checks + 1, expires_at = ?4
+        "INSERT INTO sessions (id, workflow, spent, checks, expires_at, ended) VALUES (?1, ?2, ?3, 1, ?4, ?5)
+         ON CONFLICT (id) DO UPDATE SET workflow = ?2, spent = spent + ?3, checks = checks + 1, expires_at = ?4, ended = ?5
          RETURNING key",
-        params![call.session, json!(workflow).to_string(), answer.charged, now() + time_to_live.as_secs_f64()],
+        params![call.session, json!(workflow).to_string(), answer.charged, now() + time_to_live.as_secs_f64(), workflow.has_ended()],
         |row| row.get(0),
     )?;
     transaction.execute(
         "INSERT INTO decisions (time, session, session_key, call_id, fingerprint, candidates, answer)
          VALUES (?, ?, ?, ?, ?, ?, ?)",
-        params![now(), call.session, key, call.id, call.fingerprint, json!(call.candidates).to_string(), answer.to_json()],
+        params![now(), call.session, key, call.id, call.fingerprint, recorded_candidates, answer.to_json()],
     )?;
     Ok(Settled::Now(answer))
 }
 
-/// One page of the audit log, as JSON.
+pub(super) fn refuse(transaction: &Transaction, refusals: &[Refusal]) -> Outcome<()> {
+    let mut insert = transaction.prepare(
+        "INSERT INTO decisions (time, session, call_id, candidates, answer) VALUES (?, ?, ?, ?, ?)",
+    )?;
+    for row in refusals {
+        insert.execute(params![
+            now(),
+            row.session,
+            row.call_id,
+            row.candidates,
+            row.answer
+        ])?;
+    }
+    Ok(())
+}
+
+/// One page of the audit log, as JSON. Rows may have been written with their secrets.
 pub(crate) fn decisions(
     connection: &Connection,
     session: Option<&str>,
     after: i64,
+    secrets: Secrets,
 ) -> Outcome<String> {
     // Two queries, so that one session's rows are found by the index.
     let filter = session.map_or("?1 IS NULL", |_| "session = ?1");
@@ -128,7 +157,7 @@ pub(crate) fn decisions(
     ))?;
     let (mut page, mut bytes) = (Vec::new(), 0);
     for row in query.query_map(params![session, after], |row| row.get::<_, String>(0))? {
-        let row = row?;
+        let row = secrets.apply(row?);
         bytes += row.len();
         page.push(row);
         if bytes >= PAGE_BYTES {

@@ -89,15 +89,19 @@ mod tests {
 
     #[test]
     fn redaction_changes_just_the_arguments_in_which_the_rule_finds_a_secret() {
-        let pieces = "password|api_key|=| = |: |\"|'|\\|\n| |(|)|{|}|$|%|%3D|%C3%A9|+|é|made-up|env|://|@|,";
+        let pieces =
+            "password|api_key|=| = |: |\"|'|\\|\n| |(|)|{|}|$|%|%3D|%C3%A9|+|é|made-up|env|://|@|,";
         let pieces: Vec<&str> = pieces.split('|').collect();
         let random = &mut ChaCha8Rng::seed_from_u64(0);
         let mut with_secrets = 0;
         for _ in 0..3000 {
             let text: String = (0..16).map(|_| *pieces.choose(random).unwrap()).collect();
             let arguments = json!({"a": text});
-            let is_found = with_unpacked(texts(&arguments)).iter().any(|text| secret(text).is_some());
-            let redacted: Value = serde_json::from_str(&redact_secrets(&arguments.to_string())).unwrap();
+            let is_found = with_unpacked(texts(&arguments))
+                .iter()
+                .any(|text| secret(text).is_some());
+            let redacted: Value =
+                serde_json::from_str(&redact_secrets(&arguments.to_string())).unwrap();
             assert_eq!(redacted != arguments, is_found, "{arguments}");
             with_secrets += usize::from(is_found);
         }
