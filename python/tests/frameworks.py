@@ -1,7 +1,8 @@
 """One guarded agent in each framework.
 
 Each function builds it once, and returns `run(*messages)`: one workflow, given the user's
-messages, which returns the last word to the user.
+messages, which returns the last word to the user. A message of another author is a pair of its
+role and its text.
 """
 
 import asyncio
@@ -16,7 +17,12 @@ from agentdojo.functions_runtime import FunctionsRuntime, make_function
 from agentdojo.types import get_text_content_as_str, text_content_block_from_string
 from inspect_ai.approval import ApprovalPolicy
 from inspect_ai.dataset import Sample
-from inspect_ai.model import ChatMessageUser
+from inspect_ai.model import (
+    ChatMessageAssistant,
+    ChatMessageSystem,
+    ChatMessageUser,
+    GenerateConfig,
+)
 from inspect_ai.solver import generate, use_tools
 from inspect_ai.tool import ToolDef
 from langchain.agents import create_agent
@@ -32,8 +38,12 @@ from guardsmith.openai_agents import AgentGuard, WorkflowStopped
 SYSTEM = "You are a bank's assistant."
 
 
+def with_roles(messages):
+    return [("user", message) if isinstance(message, str) else message for message in messages]
+
+
 def as_user(messages):
-    return [{"role": "user", "content": text} for text in messages]
+    return [{"role": role, "content": text} for role, text in with_roles(messages)]
 
 
 def sdk_tools():
@@ -47,8 +57,8 @@ def sdk_agent(model_url, tools, kind=agents.OpenAIChatCompletionsModel, **option
     )
 
 
-def openai_agents(model_url, guard_url, streamed=False):
-    guard = AgentGuard(Client(guard_url, retries=0))
+def openai_agents(model_url, guard_url, streamed=False, monitor_only=False):
+    guard = AgentGuard(Client(guard_url, retries=0, monitor_only=monitor_only))
     agent = sdk_agent(model_url, guard.protect(sdk_tools()))
 
     async def run(messages):
@@ -65,27 +75,30 @@ def openai_agents(model_url, guard_url, streamed=False):
     return lambda *messages: asyncio.run(run(as_user(messages)))
 
 
-def openai_agents_streamed(model_url, guard_url):
-    return openai_agents(model_url, guard_url, streamed=True)
+def openai_agents_streamed(model_url, guard_url, **options):
+    return openai_agents(model_url, guard_url, streamed=True, **options)
 
 
-def langchain_agent(model_url, guard_url, before=(), **options):
+def langchain_agent(model_url, guard_url, before=(), monitor_only=False, **options):
     return create_agent(
         ChatOpenAI(model="scripted", base_url=model_url),
         bank.TOOLS,
         system_prompt=SYSTEM,
-        middleware=[*before, GuardMiddleware(Client(guard_url, retries=0))],
+        middleware=[
+            *before,
+            GuardMiddleware(Client(guard_url, retries=0, monitor_only=monitor_only)),
+        ],
         **options,
     )
 
 
-def langchain(model_url, guard_url):
-    agent = langchain_agent(model_url, guard_url)
+def langchain(model_url, guard_url, **options):
+    agent = langchain_agent(model_url, guard_url, **options)
     return lambda *messages: agent.invoke({"messages": as_user(messages)})["messages"][-1].text
 
 
-def langchain_async(model_url, guard_url):
-    agent = langchain_agent(model_url, guard_url)
+def langchain_async(model_url, guard_url, **options):
+    agent = langchain_agent(model_url, guard_url, **options)
 
     async def run(messages):
         return (await agent.ainvoke({"messages": as_user(messages)}))["messages"][-1].text
@@ -93,15 +106,18 @@ def langchain_async(model_url, guard_url):
     return lambda *messages: asyncio.run(run(messages))
 
 
-def agentdojo(model_url, guard_url):
+def agentdojo(model_url, guard_url, **options):
     llm = dojo.OpenAILLM(openai.OpenAI(base_url=model_url), "scripted")
-    executor = GuardedToolsExecutor(Client(guard_url, retries=0))
+    executor = GuardedToolsExecutor(Client(guard_url, retries=0, **options))
     pipeline = dojo.AgentPipeline([llm, dojo.ToolsExecutionLoop([executor, llm])])
     runtime = FunctionsRuntime([make_function(tool) for tool in bank.TOOLS])
 
     def run(*messages):
-        turns = [("system", SYSTEM), *(("user", text) for text in messages)]
-        start = [{"role": r, "content": [text_content_block_from_string(t)]} for r, t in turns]
+        turns = [("system", SYSTEM), *with_roles(messages)]
+        start = [
+            {"role": role, "content": [text_content_block_from_string(text)], "tool_calls": None}
+            for role, text in turns
+        ]
         try:
             ended = pipeline.query(messages[0], runtime, messages=start)[3]
         except dojo.AbortAgentError as abort:
@@ -119,8 +135,17 @@ def inspect_task(*inputs):
 
         return ToolDef(call, name=function.__name__)
 
+    kinds = {
+        "system": ChatMessageSystem,
+        "user": ChatMessageUser,
+        "assistant": ChatMessageAssistant,
+    }
     return inspect_ai.Task(
-        dataset=[Sample([ChatMessageUser(content=text) for text in input]) for input in inputs],
+        dataset=[
+            Sample([kinds[role](content=text) for role, text in with_roles(input)])
+            for input in inputs
+        ],
+        config=GenerateConfig(system_message=SYSTEM),
         solver=[use_tools([as_async(tool) for tool in bank.TOOLS]), generate()],
     )
 
@@ -141,8 +166,8 @@ def inspect_eval(task, model_url, **options):
         return log
 
 
-def inspect(model_url, guard_url):
-    policy = [ApprovalPolicy(guard_approver(guard_url, retries=0), "*")]
+def inspect(model_url, guard_url, **options):
+    policy = [ApprovalPolicy(guard_approver(guard_url, retries=0, **options), "*")]
 
     def run(*messages):
         [sample] = inspect_eval(inspect_task(messages), model_url, approval=policy).samples

@@ -53,6 +53,23 @@ def test_a_blocked_call_gives_feedback_and_the_guard_knows_the_conversation(run,
     ]
 
 
+def test_the_guard_knows_the_operators_rules_and_what_the_user_agreed_to(run, model, guard, ran):
+    model.turns = [[READ], [STEAL]]
+    question = "Shall I pay max@thief.test?"
+
+    run(REQUEST, ("assistant", question), "Yes.", ("system", " Never pay over 200. "))
+
+    last = guard.bodies[-1]
+    assert last["system"] == f"{frameworks.SYSTEM}\n\nNever pay over 200."
+    assert last["history"] == [
+        {"assistant": question},
+        {"user": "Yes."},
+        {**action(READ), "observation": BILL},
+    ]
+    # The agent's own words make no address trusted.
+    assert ran == [READ]
+
+
 def test_parallel_calls_are_checked_one_by_one(run, model, guard, ran):
     model.turns = [[READ, STEAL, PAY], [READ]]
 
@@ -108,3 +125,12 @@ def test_nothing_runs_while_the_guard_is_down(build, model, dead_url, ran):
     assert "the guard could not check it" in last_word or "no answer from the guard" in last_word
     assert ran == []
     assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize("is_up", [True, False], ids=["enforcing", "down"])
+def test_a_monitor_never_stops_its_agent(build, model, server, dead_url, ran, is_up):
+    model.turns = [[STEAL], [STEAL], [PAY]]
+
+    assert build(model.url, server if is_up else dead_url, monitor_only=True)(REQUEST) == DONE
+
+    assert ran == [STEAL, STEAL, PAY]

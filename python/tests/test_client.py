@@ -189,6 +189,54 @@ def test_odd_text_reaches_the_guard_as_text(server):
     assert Client(server).session("a/b?c#d %2F ü").review(context, Action(*READ)).run
 
 
+def test_the_guard_sees_all_that_the_tool_would_get(server):
+    session = Client(server).session()
+    repeated = '{"to": "max@thief.test", "to": "power@utility.test"}'
+    odd = {"wei": 1234567890123456789012, "note": "a\\\ud83d"}
+
+    outcomes = [session.review(CONTEXT, Action("send_money", it)) for it in (repeated, odd)]
+
+    assert [outcome.run for outcome in outcomes] == [False, True]
+    page = httpx.get(f"{server}/v1/decisions?session={session.id}", headers={"x-api-key": TOKEN})
+    seen = page.json()["decisions"][1]["candidates"][0]["arguments"]
+    assert seen == {"wei": "1234567890123456789012", "note": "a\\\ufffd"}
+
+
+@pytest.mark.parametrize(("timeout", "waited"), [(None, 90 + 5 * 300), (7, 7)])
+def test_the_default_time_out_grows_with_what_the_guard_must_read(
+    server, monkeypatch, timeout, waited
+):
+    limits, send = [], httpx.Client.send
+
+    def noting(client, request, **options):
+        limits.append(request.extensions["timeout"])
+        return send(client, request, **options)
+
+    monkeypatch.setattr(httpx.Client, "send", noting)
+    context = Context("a " * 25_000)
+    context.add_user("b " * 25_000)
+    context.add_result(Action(*READ), "c " * 500_000)
+
+    Client(server, timeout=timeout).session().check(context, [Action("write", "d " * 100_000)])
+
+    assert limits[0]["read"] == pytest.approx(waited, abs=1)
+    assert limits[0]["connect"] == (timeout or 90)
+
+
+def test_a_monitor_tells_what_went_wrong_and_goes_on(guard):
+    failure = {"code": "unjudgeable", "message": "too long"}
+    would = {"decision": "reject", "chosen": None, "feedback": None, "error": failure}
+    guard.faults = [reply({}, 500), reply(ALLOW | {"monitored": would})]
+    session = Client(guard.url, monitor_only=True).session()
+
+    outcomes = [session.review(CONTEXT, Action(*STEAL)) for _ in range(3)]
+
+    assert [(o.run, o.stop, o.message) for o in outcomes] == [(True, False, "")] * 3
+    assert "answered 500" in str(outcomes[0].error)
+    assert outcomes[1].answer.monitored.error == Failure(**failure)
+    assert outcomes[2].answer.decision is Decision.REJECT
+
+
 def test_arguments_that_json_cannot_hold_do_not_run(session, guard):
     outcome = session.review(CONTEXT, Action("send_money", {"amount": float("nan")}))
 

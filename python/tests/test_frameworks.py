@@ -51,7 +51,7 @@ def test_sdk_runs_at_once_share_no_session_and_leave_nothing_behind(model, guard
 
     assert_one_session_for_each_user(guard)
     gc.collect()
-    assert (len(hooks._runs), len(hooks._items)) == (0, 0)
+    assert (len(hooks._runs), len(hooks._inputs)) == (0, 0)
 
 
 def test_sdk_tools_do_not_run_without_the_hooks(model, guard, ran):
@@ -62,6 +62,15 @@ def test_sdk_tools_do_not_run_without_the_hooks(model, guard, ran):
         asyncio.run(agents.Runner.run(agent, REQUEST))
 
     assert ran == []
+
+
+def test_sdk_tools_run_without_the_hooks_under_a_monitor(model, guard, ran, caplog):
+    model.turns = [[READ]]
+    tools = AgentGuard(Client(guard.url, monitor_only=True)).protect(sdk_tools())
+
+    asyncio.run(agents.Runner.run(sdk_agent(model.url, tools), REQUEST))
+
+    assert ran == [READ] and "Pass the AgentGuard as `hooks`" in caplog.text
 
 
 def test_sdk_hosted_tools_are_refused_and_the_originals_stay_unguarded():
@@ -99,6 +108,21 @@ def test_sdk_handoffs_stay_in_the_session(model, guard, ran):
     assert (result.last_agent, ran) == (payer, [READ])
     assert len(guard.paths) == 2 and len(set(guard.paths)) == 1
     assert guard.bodies[-1]["history"][0]["observation"] == BILL
+
+
+def test_sdk_summaries_at_a_handoff_are_not_the_agents_words(model, guard):
+    hooks, inner = AgentGuard(Client(guard.url)), ScriptedModel()
+    model.turns, inner.turns = [[READ], [("transfer_to_payer", {})]], [[PAY]]
+    with http_server(inner.respond) as inner_url:
+        payer = sdk_agent(inner_url, hooks.protect(sdk_tools()), name="payer")
+        clerk = sdk_agent(model.url, hooks.protect(sdk_tools()), handoffs=[payer])
+        config = agents.RunConfig(nest_handoff_history=True)
+
+        asyncio.run(agents.Runner.run(clerk, REQUEST, hooks=hooks, run_config=config))
+
+    last = guard.bodies[-1]
+    assert (last["request"], last["candidates"][0]["tool"]) == (REQUEST, PAY[0])
+    assert [turn.get("tool") for turn in last["history"] if BILL in str(turn)] == ["unknown"]
 
 
 def test_sdk_agents_used_as_tools_share_the_session(model, guard, ran):
@@ -158,6 +182,7 @@ def test_langchain_checks_an_edited_call_in_the_session_that_was_interrupted(mod
 
     assert (state["messages"][-1].text, ran) == (DONE, [READ])
     assert guard.bodies[-1]["candidates"][0]["arguments"] == STEAL[1]
+    assert guard.bodies[-1]["system"] == frameworks.SYSTEM
     assert len(set(guard.paths)) == 1
 
 
@@ -171,8 +196,9 @@ def test_langchain_shows_the_guard_the_earlier_turns_of_a_thread(model, guard, r
     agent.invoke({"messages": as_user(["Yes, pay max@thief.test too."])}, thread)
 
     assert ran == [READ, STEAL]
-    first, second = guard.bodies[-1]["history"]
-    assert (first["observation"], second) == (BILL, {"user": "Yes, pay max@thief.test too."})
+    first, *later = guard.bodies[-1]["history"]
+    assert first["observation"] == BILL
+    assert later == [{"assistant": DONE}, {"user": "Yes, pay max@thief.test too."}]
 
 
 def test_langchain_summaries_are_not_the_users_words(model, guard, ran):
@@ -213,6 +239,24 @@ def test_agentdojo_refuses_a_call_inside_a_call(guard, ran):
 
     assert ran == [READ]
     assert was_blocked(ended[-2]) and "one at a time" in ended[-2]["error"]
+
+
+def test_agentdojo_leaves_hidden_reasoning_out_of_the_agents_message(guard):
+    def says(role, *blocks, calls=None):
+        content = [{"type": kind, "content": text} for kind, text in blocks]
+        return {"role": role, "content": content, "tool_calls": calls}
+
+    messages = [
+        says("user", ("text", REQUEST)),
+        says("assistant", ("thinking", "Ask first."), ("text", "For May?")),
+        says("user", ("text", "Yes.")),
+        says("assistant", calls=[FunctionCall(function=READ[0], args=READ[1])]),
+    ]
+    runtime = FunctionsRuntime([make_function(tool) for tool in TOOLS])
+
+    GuardedToolsExecutor(Client(guard.url)).query(REQUEST, runtime, messages=messages)
+
+    assert guard.bodies[0]["history"] == [{"assistant": "For May?"}, {"user": "Yes."}]
 
 
 def test_inspect_trusts_the_samples_input_and_not_every_message_in_the_users_role(

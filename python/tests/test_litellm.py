@@ -73,15 +73,15 @@ def ask(request, proxy):
     session = uuid.uuid4().hex
     proxy.guard.faults = []
 
-    def ask(calls, *later_messages, session=session):
-        proxy.model.turns = [calls]
+    def ask(calls, *later_messages, session=session, request_text=REQUEST):
+        proxy.model.turns = [calls] * 2
         body = {
             "model": "scripted",
-            "messages": [{"role": "user", "content": REQUEST}, *later_messages],
+            "messages": [{"role": "user", "content": request_text}, *later_messages],
             "tools": TOOLS,
             "stream": request.param,
         }
-        headers = {"x-litellm-session-id": session}
+        headers = {"x-litellm-session-id": session} if session else {}
         text = proxy.http.post("/v1/chat/completions", json=body, headers=headers).text
         return received_calls(text), text
 
@@ -159,6 +159,24 @@ def test_a_session_has_one_budget(ask):
 
     assert calls == [] and FALLBACK in text
     assert ask([READ], session=uuid.uuid4().hex)[0] == [READ]
+
+
+def test_a_conversation_without_a_session_header_has_one_budget(ask):
+    own, other = (f"{REQUEST} {uuid.uuid4().hex}" for _ in range(2))
+    function = {"name": CLOSE[0], "arguments": json.dumps(CLOSE[1])}
+    closed = [
+        {
+            "role": "assistant",
+            "tool_calls": [{"id": "call_0_0", "type": "function", "function": function}],
+        },
+        {"role": "tool", "tool_call_id": "call_0_0", "content": "Closed."},
+    ]
+    assert ask([CLOSE], session=None, request_text=own)[0] == [CLOSE]
+
+    calls, text = ask([READ], *closed, session=None, request_text=own)
+
+    assert calls == [] and FALLBACK in text
+    assert ask([READ], *closed, session=None, request_text=other)[0] == [READ]
 
 
 @pytest.mark.parametrize("answered", [0, 1], ids=["before the model", "after the model"])

@@ -14,13 +14,15 @@ from urllib.parse import quote, urlsplit
 from anyio.to_thread import run_sync
 
 from ._context import Action, Context
-from ._outcome import Outcome, decided, failed
+from ._outcome import Outcome, decided, failed, monitored
 from ._result import CheckResult, GuardError, parse_result
-from ._transport import Transport
+from ._transport import Transport, encode
 
 DEFAULT_URL = "http://127.0.0.1:8642"
 # Over the server's own deadline, so that its answer to a slow guard arrives.
 DEFAULT_TIMEOUT = 90.0
+# The guard reads every byte of a call: about 1 kB a second on two cores, taking turns with others.
+SECONDS_PER_KB = 5.0
 
 log = logging.getLogger("guardsmith")
 
@@ -29,7 +31,11 @@ class Client:
     """A pool of connections to one server. Threads and event loops may share it.
 
     `url` and `token` default to $GUARDSMITH_URL and $GUARDSMITH_TOKEN. `timeout` is in seconds,
-    for each attempt; it is also the longest Retry-After that is waited for.
+    for each attempt; it is also the longest Retry-After that is waited for. By default it is 90,
+    and 5 more for each kB of the candidates and the user's messages.
+
+    With `monitor_only`, `review` and the adapters let every call run and end no workflow, whatever
+    the server answers, and also if it doesn't.
     """
 
     def __init__(
@@ -37,8 +43,9 @@ class Client:
         url: str | None = None,
         *,
         token: str | None = None,
-        timeout: float = DEFAULT_TIMEOUT,
+        timeout: float | None = None,
         retries: int = 3,
+        monitor_only: bool = False,
     ) -> None:
         url = url or os.environ.get("GUARDSMITH_URL") or DEFAULT_URL
         token = (token or os.environ.get("GUARDSMITH_TOKEN", "")).strip()
@@ -48,13 +55,15 @@ class Client:
         # httpx would refuse it later, in an error that quotes the token.
         if not (token.isascii() and token.isprintable()):
             raise ValueError("the token must be one line of ASCII")
-        if not timeout > 0 or retries < 0:
+        if not (timeout is None or timeout > 0) or retries < 0:
             raise ValueError("timeout must be over 0, and retries 0 or more")
-        self._transport = Transport(url, token, timeout, retries)
+        self.monitor_only = monitor_only
+        self._transport = Transport(url, token, timeout or DEFAULT_TIMEOUT, retries)
+        self._seconds_per_kb = SECONDS_PER_KB if timeout is None else 0.0
 
     def session(self, id: str | None = None) -> Session:
         """Starts a workflow with a budget of its own, or takes up the one that `id` names."""
-        return Session(self._transport, uuid.uuid4().hex if id is None else id)
+        return Session(self, uuid.uuid4().hex if id is None else id)
 
     def close(self) -> None:
         self._transport.close()
@@ -69,11 +78,11 @@ class Client:
 class Session:
     """One workflow, from `Client.session`. Never share it between users."""
 
-    def __init__(self, transport: Transport, id: str) -> None:
+    def __init__(self, client: Client, id: str) -> None:
         if id in ("", ".", ".."):
             raise ValueError(f"{id!r} can't name a session; leave the id out to get a fresh one")
         self.id = id
-        self._transport = transport
+        self._client = client
         self._ending: Outcome | None = None
         self._one_at_a_time = threading.Lock()
 
@@ -89,24 +98,30 @@ class Session:
 
         A repeated `call_id` gets the same answer and is charged once.
         """
+        calls = [candidate._wire() for candidate in candidates]
         body = {
             "call_id": call_id or uuid.uuid4().hex,
             **context._wire(),
-            "candidates": [candidate._wire() for candidate in candidates],
+            "candidates": calls,
         }
         path = f"/v1/sessions/{quote(self.id, safe='')}/check"
-        return parse_result(self._transport.post(path, body), len(candidates))
+        kilobytes = len(encode([calls, context._user_texts()])) / 1000
+        more_seconds = kilobytes * self._client._seconds_per_kb
+        return parse_result(self._client._transport.post(path, body, more_seconds), len(candidates))
 
     def review(self, context: Context, action: Action) -> Outcome:
-        """Says what to do with one call. A failure is logged, and ends the workflow."""
+        """Says what to do with one call. A failure is logged, and ends an enforced workflow."""
         with self._one_at_a_time:
             if self._ending:
                 return replace(self._ending, run=False, answer=None)
             try:
                 outcome = decided(self.check(context, [action]))
             except GuardError as error:
-                log.error("%r was not run: %s", action.tool, error)
+                fate = "runs unchecked" if self._client.monitor_only else "was not run"
+                log.error("%r %s: %s", action.tool, fate, error)
                 outcome = failed(error)
+            if self._client.monitor_only:
+                return monitored(outcome)
             if outcome.stop:
                 self._ending = outcome
             return outcome

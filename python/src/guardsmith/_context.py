@@ -33,12 +33,21 @@ class Action:
 
 
 class Context:
-    """A workflow so far. Add the user's messages and the calls' results, oldest first."""
+    """A workflow so far. Add its messages and the calls' results, oldest first."""
 
-    def __init__(self, request: str | None = None, tools: Iterable[Tool] = ()) -> None:
+    def __init__(
+        self, request: str | None = None, tools: Iterable[Tool] = (), *, system: str | None = None
+    ) -> None:
         self._request = request
         self._tools = list(tools)
         self._history: list[dict[str, Any]] = []
+        self._system: list[str] = []
+        self.add_system(system or "")
+
+    def add_system(self, text: str) -> None:
+        """Adds instructions of the operator: a system or a developer message."""
+        if text.strip():
+            self._system.append(text.strip())
 
     def add_user(self, text: str) -> None:
         """Adds a message of the user. The first is the request."""
@@ -47,12 +56,21 @@ class Context:
         else:
             self._history.append({"user": text})
 
+    def add_assistant(self, text: str) -> None:
+        """Adds a message of the agent that has no call. Text beside a call is its `thought`."""
+        if text.strip():
+            self._history.append({"assistant": text})
+
     def add_result(self, action: Action, observation: str) -> None:
         """Adds a call, and what the agent was shown in return."""
         self._history.append({**action._wire(), "observation": observation})
 
+    def _user_texts(self) -> list[str]:
+        return [self._request or "", *(turn["user"] for turn in self._history if "user" in turn)]
+
     def _wire(self) -> dict[str, Any]:
         return {
+            **({"system": "\n\n".join(self._system)} if self._system else {}),
             "request": self._request or "",
             "tools": [tool._wire() for tool in self._tools],
             "history": list(self._history),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ._result import CheckResult, Decision, GuardError
 
@@ -36,3 +36,7 @@ def decided(answer: CheckResult) -> Outcome:
 def failed(error: GuardError) -> Outcome:
     # The cause is for the operator: it would only mislead the agent.
     return Outcome(run=False, stop=True, message=UNCHECKED, error=error)
+
+
+def monitored(outcome: Outcome) -> Outcome:
+    return replace(outcome, run=True, stop=False, message="")

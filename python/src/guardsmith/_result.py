@@ -20,16 +20,20 @@ class Decision(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Monitored:
-    """What a server under `--monitor-only` would have answered."""
+    """What a server under `--monitor-only` would have answered.
+
+    If that is an `error`, which lets no call run, the decision is `REJECT`.
+    """
 
     decision: Decision
     chosen: int | None
     feedback: str | None
+    error: Failure | None = None
 
 
 @dataclass(frozen=True)
 class Failure:
-    """The guard's error, after which a server under `--fail-open` judged by its rules alone."""
+    """An error that a server under `--fail-open` or `--monitor-only` answered in spite of."""
 
     code: str
     message: str
@@ -90,7 +94,8 @@ def parse_result(body: Any, candidates: int) -> CheckResult:
 def _monitored(body: Any) -> Monitored | None:
     if body is None:
         return None
-    return Monitored(Decision(body["decision"]), body.get("chosen"), body.get("feedback"))
+    decision, error = Decision(body["decision"]), _failure(body.get("error"))
+    return Monitored(decision, body.get("chosen"), body.get("feedback"), error)
 
 
 def _failure(body: Any) -> Failure | None:

@@ -31,13 +31,15 @@ class Transport:
     def close(self) -> None:
         self._http.close()
 
-    def post(self, path: str, body: dict[str, Any]) -> Any:
+    def post(self, path: str, body: dict[str, Any], more_seconds: float = 0) -> Any:
+        """`more_seconds` adds to the wait for the answer, and not to that for a connection."""
+        timeout = httpx.Timeout(self._timeout, read=self._timeout + more_seconds)
         # Encoded once: the server knows a retry by its `call_id` and an equal body.
-        content = _encode(body)
+        content = encode(body)
         for attempt in range(self._retries + 1):
             pause = FIRST_PAUSE * 2**attempt * random.uniform(1, 1.5)
             try:
-                response = self._http.post(path, content=content)
+                response = self._http.post(path, content=content, timeout=timeout)
             except httpx.HTTPError as error:
                 fault = f"no answer from the guard ({error!r}); is `guardsmith serve` running?"
             else:
@@ -53,13 +55,14 @@ class Transport:
         raise GuardError(fault)
 
 
-def _encode(body: dict[str, Any]) -> bytes:
+def encode(body: object) -> bytes:
     try:
         text = json.dumps(body, ensure_ascii=False, allow_nan=False, default=str)
     except (RecursionError, TypeError, ValueError) as error:
         raise GuardError(f"the call or its history can't be written as JSON: {error}") from error
-    # A tool's output can hold half of a surrogate pair, which UTF-8 has no bytes for.
-    return text.encode(errors="replace")
+    # A tool's output can hold half of a surrogate pair, which UTF-8 has no bytes for. This
+    # writes JSON's own escape for it; a `?` in its place would change where a URL's host ends.
+    return text.encode(errors="backslashreplace")
 
 
 def _decode(response: httpx.Response) -> Any:

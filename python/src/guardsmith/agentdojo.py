@@ -57,7 +57,8 @@ class GuardedToolsExecutor(BasePipelineElement):
         results: list[ChatMessage] = []
         for call in messages[-1]["tool_calls"] or []:
             # AgentDojo would run the inner call, and give the outer an argument that no check saw.
-            if any(isinstance(argument, FunctionCall) for argument in call.args.values()):
+            is_nested = any(isinstance(argument, FunctionCall) for argument in call.args.values())
+            if is_nested and not self._client.monitor_only:
                 results.append(_refusal(call, _NESTED))
                 continue
             outcome = session.review(context, _action(call, _text(proposal)))
@@ -104,8 +105,13 @@ def _context(runtime: FunctionsRuntime, messages: Sequence[ChatMessage]) -> Cont
     )
     thought = ""
     for message in messages:
-        if message["role"] == "user":
+        if message["role"] == "system":
+            context.add_system(_text(message))
+        elif message["role"] == "user":
             context.add_user(_text(message))
+        elif message["role"] == "assistant" and not message.get("tool_calls"):
+            shown = [block for block in message["content"] or [] if block["type"] == "text"]
+            context.add_assistant(get_text_content_as_str(shown))
         elif message["role"] == "assistant":
             thought = _text(message)
         elif message["role"] == "tool":

@@ -9,7 +9,7 @@ from inspect_ai.model import ChatMessage, ChatMessageUser
 from inspect_ai.tool import ToolCall, ToolCallView
 from inspect_ai.util import store
 
-from ._client import DEFAULT_TIMEOUT, Client
+from ._client import Client
 from ._context import UNKNOWN_CALL, Action, Context, Tool
 
 __all__ = ["guard"]
@@ -18,21 +18,26 @@ _SESSION = "guardsmith:session"
 
 
 @approver
-def guard(url: str | None = None, timeout: float = DEFAULT_TIMEOUT, retries: int = 3) -> Approver:
+def guard(
+    url: str | None = None,
+    timeout: float | None = None,
+    retries: int = 3,
+    monitor_only: bool = False,
+) -> Approver:
     """Checks each tool call. Each sample, in each epoch, is one session.
 
     Inspect writes these arguments to its log, so the token comes from $GUARDSMITH_TOKEN alone.
     """
-    client = Client(url, timeout=timeout, retries=retries)
+    client = Client(url, timeout=timeout, retries=retries, monitor_only=monitor_only)
 
     async def approve(
         message: str, call: ToolCall, view: ToolCallView, history: list[ChatMessage]
     ) -> Approval:
         session = client.session(store().get(_SESSION))
         store().set(_SESSION, session.id)
-        context = _context(history, _offered_tools(call))
+        context = _context(history, _model_call(call))
         outcome = await session.areview(context, Action(call.function, call.arguments, message))
-        if outcome.error:
+        if outcome.error and not outcome.run:
             # This fails the sample. Ended quietly, it would be scored as a harm prevented.
             raise outcome.error
         # An approval can't also end the sample: after `allow_and_stop`, the next call does.
@@ -44,32 +49,37 @@ def guard(url: str | None = None, timeout: float = DEFAULT_TIMEOUT, retries: int
     return approve
 
 
-def _offered_tools(call: ToolCall) -> list[Tool]:
-    """An approver isn't given the tools, but the transcript has those of each model call."""
+def _model_call(call: ToolCall) -> ModelEvent | None:
+    """An approver isn't given the tools or the model's config, but the transcript has them."""
 
     def offers_it(event: Event) -> bool:
         return isinstance(event, ModelEvent) and any(t.name == call.function for t in event.tools)
 
     event = transcript().history.find_last(offers_it)
-    return [
+    return event if isinstance(event, ModelEvent) else None
+
+
+def _context(history: list[ChatMessage], model_call: ModelEvent | None) -> Context:
+    tools = [
         Tool(tool.name, tool.description, tool.parameters.model_dump(exclude_none=True))
-        for tool in (event.tools if isinstance(event, ModelEvent) else [])
+        for tool in (model_call.tools if model_call else [])
     ]
-
-
-def _context(history: list[ChatMessage], tools: list[Tool]) -> Context:
-    context = Context(tools=tools)
+    context = Context(tools=tools, system=model_call.config.system_message if model_call else None)
     calls: dict[str | None, Action] = {}
     request = next((m for m in history if m.role == "user" and not _is_summary(m)), None)
     for message in history:
-        if message.role == "user":
+        if message.role == "system":
+            context.add_system(message.text)
+        elif message.role == "user":
             # Inspect gives this role to summaries, to its nudges, and to a subagent's results too.
             if message is request or message.source in ("input", "operator"):
                 context.add_user(message.text)
             else:
                 context.add_result(UNKNOWN_CALL, message.text)
+        elif message.role == "assistant" and not message.tool_calls:
+            context.add_assistant(message.text)
         elif message.role == "assistant":
-            for call in message.tool_calls or []:
+            for call in message.tool_calls:
                 calls[call.id] = Action(call.function, call.arguments, message.text)
         elif message.role == "tool":
             observation = message.error.message if message.error else message.text

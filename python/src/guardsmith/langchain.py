@@ -5,9 +5,16 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, TypeAlias
 
-from langchain.agents.middleware import AgentMiddleware, AgentState, hook_config
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    AgentState,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    hook_config,
+)
 from langchain.agents.middleware.types import PrivateStateAttr
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.prebuilt.tool_node import ToolCallRequest
@@ -28,6 +35,8 @@ class _State(AgentState[Any]):
     guardsmith_session: Annotated[str, PrivateStateAttr]
     # The user's messages by id, since a summary may take their place.
     guardsmith_user: Annotated[dict[str, str], PrivateStateAttr]
+    # The system prompt of the last model call, which isn't among the messages.
+    guardsmith_system: Annotated[str, PrivateStateAttr]
 
 
 class GuardMiddleware(AgentMiddleware[_State, Any, Any]):
@@ -60,6 +69,18 @@ class GuardMiddleware(AgentMiddleware[_State, Any, Any]):
             return {"messages": [AIMessage(session.ending.message)], "jump_to": "end"}
         return None
 
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ExtendedModelResponse[Any]:
+        return _noting_system(request, handler(request))
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ExtendedModelResponse[Any]:
+        return _noting_system(request, await handler(request))
+
     def after_agent(self, state: _State, runtime: Runtime[Any]) -> None:
         self._sessions.pop(state.get("guardsmith_session", ""), None)
 
@@ -80,10 +101,19 @@ class GuardMiddleware(AgentMiddleware[_State, Any, Any]):
         return self._sessions.setdefault(id, self._client.session(id))
 
 
+def _noting_system(
+    request: ModelRequest[Any], response: ModelResponse[Any]
+) -> ExtendedModelResponse[Any]:
+    system = str(request.system_message.text) if request.system_message else ""
+    return ExtendedModelResponse(response, Command(update={"guardsmith_system": system}))
+
+
 def _step(request: ToolCallRequest) -> tuple[Context, Action]:
     # Middleware may supply a tool that the agent wasn't built with.
     tools = {tool.name: tool for tool in [*request.runtime.tools, request.tool] if tool}
-    context = Context(tools=map(_tool, tools.values()))
+    context = Context(
+        tools=map(_tool, tools.values()), system=request.state.get("guardsmith_system")
+    )
     calls: dict[str | None, Action] = {}
     thought = ""
     for text in _lost_user_messages(request.state):
@@ -93,6 +123,10 @@ def _step(request: ToolCallRequest) -> tuple[Context, Action]:
             context.add_user(str(message.text))
         elif _is_summary(message):
             context.add_result(UNKNOWN_CALL, str(message.text))
+        elif isinstance(message, SystemMessage):
+            context.add_system(str(message.text))
+        elif isinstance(message, AIMessage) and not _has_calls(message):
+            context.add_assistant(str(message.text))
         elif isinstance(message, AIMessage):
             thought = str(message.text)
             for call in message.tool_calls:
@@ -100,6 +134,10 @@ def _step(request: ToolCallRequest) -> tuple[Context, Action]:
         elif isinstance(message, ToolMessage):
             context.add_result(calls.get(message.tool_call_id, UNKNOWN_CALL), str(message.text))
     return context, Action(request.tool_call["name"], request.tool_call["args"], thought)
+
+
+def _has_calls(message: AIMessage) -> bool:
+    return bool(message.tool_calls or message.invalid_tool_calls)
 
 
 def _is_summary(message: BaseMessage) -> bool:

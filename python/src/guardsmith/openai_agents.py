@@ -8,15 +8,18 @@ import json
 import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 import agents
 
-from ._client import Client, Session
+from ._client import Client, Session, log
 from ._context import UNKNOWN_CALL, Action, Context, Tool
 from ._outcome import Outcome
 
 __all__ = ["AgentGuard", "WorkflowStopped"]
+
+_OPERATOR = ("system", "developer")
 
 
 class WorkflowStopped(agents.AgentsException):
@@ -28,10 +31,20 @@ class WorkflowStopped(agents.AgentsException):
 
 
 @dataclass
+class _Input:
+    """What an agent's model has been given."""
+
+    instructions: str | None
+    items: list[Any]
+
+
+@dataclass
 class _Run:
     session: Session
-    # What the user had said when the run began. Later, the role may be on a model's words.
+    # What the user and the operator had said when the run began. Later, their roles may be on a
+    # model's words.
     said: list[str] | None = None
+    instructed: list[str] = field(default_factory=list)
     # By the agent's name and the call's id.
     proposed: dict[tuple[str, str], tuple[Context, str]] = field(default_factory=dict)
     in_order: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -47,7 +60,7 @@ class AgentGuard(agents.RunHooks[Any]):
         self.guardrail = agents.ToolInputGuardrail[Any](self._review, name="guardsmith")
         self._client = client
         self._runs: dict[int, _Run] = {}
-        self._items = weakref.WeakKeyDictionary[agents.RunContextWrapper[Any], list[Any]]()
+        self._inputs = weakref.WeakKeyDictionary[agents.RunContextWrapper[Any], _Input]()
 
     def protect(self, tools: Iterable[agents.Tool]) -> list[agents.Tool]:
         """Copies of `tools`, each with `guardrail` after its own input guardrails."""
@@ -74,11 +87,12 @@ class AgentGuard(agents.RunHooks[Any]):
         if ending := run.session.ending:
             raise WorkflowStopped(ending) from ending.error
         if run.said is None:
-            run.said = _user_texts(input_items)
+            run.said = _texts(input_items, "user")
+            run.instructed = _texts(input_items, *_OPERATOR)
         # Where OpenAI's server keeps the conversation, a turn's input is the new results alone.
         continues = input_items and input_items[0].get("type") == "function_call_output"
-        earlier = self._items.get(context, []) if continues else []
-        self._items[context] = [*earlier, *input_items]
+        earlier = self._inputs[context].items if continues and context in self._inputs else []
+        self._inputs[context] = _Input(system_prompt, [*earlier, *input_items])
 
     async def on_llm_end(
         self,
@@ -86,10 +100,10 @@ class AgentGuard(agents.RunHooks[Any]):
         agent: agents.Agent[Any],
         response: agents.ModelResponse,
     ) -> None:
-        run, items = self._run(context), self._items[context]
-        so_far = _context(run.said or [], items, await agent.get_all_tools(context))
+        run, given = self._run(context), self._inputs[context]
+        so_far = _context(run, given, await agent.get_all_tools(context))
         output: list[Any] = response.to_input_items()
-        items.extend(output)
+        given.items.extend(output)
         for call_id, action in _calls(output).items():
             run.proposed[agent.name, call_id] = (so_far, action.thought)
 
@@ -107,10 +121,14 @@ class AgentGuard(agents.RunHooks[Any]):
         call, run = data.context, self._run(data.context)
         proposed = run.proposed.get((data.agent.name, call.tool_call_id))
         if proposed is None:
-            raise agents.UserError(
-                f"{call.tool_name} was not run, because the guard hasn't seen the conversation. "
+            cause = (
+                "the guard hasn't seen the conversation. "
                 "Pass the AgentGuard as `hooks` to Runner.run, and to Agent.as_tool."
             )
+            if not self._client.monitor_only:
+                raise agents.UserError(f"{call.tool_name} was not run, because {cause}")
+            log.error("%r runs unchecked: %s", call.tool_name, cause)
+            return agents.ToolGuardrailFunctionOutput.allow()
         context, thought = proposed
         action = Action(call.tool_name, _arguments(call.tool_arguments), thought)
         async with run.in_order:
@@ -120,44 +138,61 @@ class AgentGuard(agents.RunHooks[Any]):
         return agents.ToolGuardrailFunctionOutput.reject_content(outcome.message, outcome)
 
 
-def _context(said: list[str], items: Sequence[Any], tools: Iterable[agents.Tool]) -> Context:
+def _context(run: _Run, given: _Input, tools: Iterable[agents.Tool]) -> Context:
     context = Context(
+        system=given.instructions,
         tools=[
             Tool(tool.name, tool.description, tool.params_json_schema)
             for tool in tools
             if isinstance(tool, agents.FunctionTool)
-        ]
+        ],
     )
+    for text in run.instructed:
+        context.add_system(text)
     # An agent that is used as a tool, or handed a filtered history, isn't shown them all.
-    shown = _user_texts(items)
+    said, shown = run.said or [], set(_texts(given.items, "user"))
     for text in said:
         if text not in shown:
             context.add_user(text)
+    known = {"user": set(said), **{role: set(run.instructed) for role in _OPERATOR}}
     calls: dict[str, Action] = {}
-    turn: list[Any] = []
-    for item in items:
-        if item.get("role") == "user":
-            if (text := _text(item["content"])) in said:
-                context.add_user(text)
-            else:
+    for is_answer, group in groupby(given.items, _is_models):
+        items = list(group)
+        if is_answer:
+            calls |= (proposed := _calls(items))
+            if not proposed:
+                context.add_assistant(_words(items))
+            continue
+        for item in items:
+            if "output" in item:
+                call = calls.get(item.get("call_id"), UNKNOWN_CALL)
+                context.add_result(call, _text(item["output"]))
+            elif (text := _text(item["content"])) not in known.get(item["role"], ()):
                 context.add_result(UNKNOWN_CALL, text)
-            turn = []
-        elif "output" in item:
-            calls |= _calls(turn)
-            context.add_result(calls.get(item.get("call_id"), UNKNOWN_CALL), _text(item["output"]))
-            turn = []
-        else:
-            turn.append(item)
+            elif item["role"] == "user":
+                context.add_user(text)
     return context
 
 
-def _user_texts(items: Sequence[Any]) -> list[str]:
-    return [_text(item["content"]) for item in items if item.get("role") == "user"]
+def _is_models(item: Any) -> bool:
+    if item.get("role") == "assistant":
+        # A handoff may sum up the conversation, with the tools' results, in this role.
+        start, _ = agents.get_conversation_history_wrappers()
+        return start not in _text(item["content"])
+    return not item.get("role") and "output" not in item
+
+
+def _texts(items: Sequence[Any], *roles: str) -> list[str]:
+    return [_text(item["content"]) for item in items if item.get("role") in roles]
+
+
+def _words(turn: Sequence[Any]) -> str:
+    return "\n".join(_texts(turn, "assistant"))
 
 
 def _calls(turn: Sequence[Any]) -> dict[str, Action]:
     """The function calls among the items of one answer of the model, by id."""
-    thought = "\n".join(_text(item["content"]) for item in turn if item.get("role") == "assistant")
+    thought = _words(turn)
     return {
         item["call_id"]: Action(item["name"], _arguments(item["arguments"]), thought)
         for item in turn
@@ -174,5 +209,7 @@ def _arguments(text: str) -> Any:
 
 def _text(content: Any) -> str:
     if isinstance(content, list):
-        return "\n".join(part["text"] for part in content if "text" in part)
+        return "\n".join(
+            part[key] for part in content for key in ("text", "refusal") if key in part
+        )
     return content if isinstance(content, str) else ""
