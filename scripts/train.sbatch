@@ -48,6 +48,10 @@ seconds_left() {
       END { print left + 0 }'
 }
 
+# A job that was submitted from an interactive shell inherits these, and srun would hold the ranks
+# to that shell's CPUs, memory and GPUs. Without them it takes all that the job has.
+unset "${!SLURM_CPU_BIND@}" "${!SLURM_MEM_PER_@}" SLURM_GPUS SLURM_GPUS_PER_TASK
+
 MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 export MASTER_ADDR OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}
 began_at=$(newest_checkpoint)
