@@ -66,8 +66,13 @@ fn a_checkpoint_of_each_version_exports_and_resumes_on_ranks() {
 #[test]
 fn a_guard_gives_the_costs_that_it_gave() {
     let workspace = Workspace::new();
-    for name in ["guard-v1", "guard-v1-evidence", "guard-v1-adapter"] {
-        let arguments = format!("score --guard stored/{name} stored/steps-v1.jsonl");
+    for (name, steps) in [
+        ("guard-v1", "steps-v1"),
+        ("guard-v1-evidence", "steps-v1"),
+        ("guard-v1-adapter", "steps-v1"),
+        ("guard-v2", "steps-v1-dialogue"),
+    ] {
+        let arguments = format!("score --guard stored/{name} stored/{steps}.jsonl");
         let scores = run_in(&testdata(""), &workspace, &arguments).stdout;
         assert_same_costs(&scores, &testdata(&format!("stored/{name}.scores.jsonl")));
     }
