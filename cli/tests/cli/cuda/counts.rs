@@ -97,6 +97,10 @@ impl Traced {
         .collect()
     }
 
+    fn rollout(&self) -> &[Call] {
+        self.phases()[0]
+    }
+
     /// The second, which adds to a gradient that is there.
     fn micro_batch(&self) -> &[Call] {
         let calls_in = |phases: usize| {
@@ -110,7 +114,9 @@ impl Traced {
 
     /// From one token's probabilities to the next one's.
     fn decoded_token(&self) -> &[Call] {
-        let mut tokens = self.phases()[0].split_inclusive(|call| call.name == "_log_softmax");
+        let mut tokens = self
+            .rollout()
+            .split_inclusive(|call| call.name == "_log_softmax");
         tokens.nth(2).unwrap()
     }
 }
@@ -125,10 +131,8 @@ fn a_step_on_all_weights_keeps_to_its_launches_waits_products_traffic_and_memory
     let counts = |part: fn(&Traced) -> &[Call]| {
         Counts::at_full_depth(steps.each_ref().map(|step| Counts::of(part(step))))
     };
-    let [token, micro_batch, rollout] = [Traced::decoded_token, Traced::micro_batch, |step| {
-        step.phases()[0]
-    }]
-    .map(counts);
+    let [token, micro_batch, rollout] =
+        [Traced::decoded_token, Traced::micro_batch, Traced::rollout].map(counts);
     assert_eq!(
         token,
         Counts {
