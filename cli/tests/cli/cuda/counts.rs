@@ -121,10 +121,6 @@ impl Traced {
     }
 }
 
-fn is_weight_product(call: &&Call) -> bool {
-    ["mm", "addmm"].contains(&&call.name[..])
-}
-
 #[test]
 fn a_step_on_all_weights_keeps_to_its_launches_waits_products_traffic_and_memory() {
     let steps = steps("--activation-checkpointing");
@@ -136,7 +132,7 @@ fn a_step_on_all_weights_keeps_to_its_launches_waits_products_traffic_and_memory
     assert_eq!(
         token,
         Counts {
-            launches: 0.0,
+            launches: 580.0,
             waits: 0.0,
             uploads: 0.0
         }
@@ -144,9 +140,9 @@ fn a_step_on_all_weights_keeps_to_its_launches_waits_products_traffic_and_memory
     assert_eq!(
         micro_batch,
         Counts {
-            launches: 0.0,
-            waits: 0.0,
-            uploads: 0.0
+            launches: 2455.0,
+            waits: 6.0,
+            uploads: 3.0
         }
     );
     // One for each 16 tokens.
@@ -157,7 +153,7 @@ fn a_step_on_all_weights_keeps_to_its_launches_waits_products_traffic_and_memory
     let flops = |phase: &[Call]| {
         phase
             .iter()
-            .filter(is_weight_product)
+            .filter(|call| call.is_weight_product())
             .map(|call| call.flops)
             .sum::<f64>()
     };
@@ -174,14 +170,14 @@ fn a_step_on_all_weights_keeps_to_its_launches_waits_products_traffic_and_memory
         let others = step
             .micro_batch()
             .iter()
-            .filter(|call| !is_weight_product(call) && !call.name.contains("flash"));
+            .filter(|call| !call.is_weight_product() && !call.name.contains("flash"));
         let tokens = step.records[0]["computed_tokens"].as_f64().unwrap() / 2.0;
         others.map(|call| call.bytes).sum::<f64>() * SCALE as f64 / tokens
     };
     // At full length the head has eight chunks, and each later one adds its gradient to an f32 sum.
     let later_chunks = (7 * VOCABULARY * HIDDEN * (2 + 4 + 4)) as f64 / 20_480.0;
     let megabytes = (at_full_depth(steps.each_ref().map(traffic)) + later_chunks) / 1e6;
-    assert!((0.0..0.0).contains(&megabytes), "{megabytes}");
+    assert!((52.5..53.5).contains(&megabytes), "{megabytes}");
 
     for step in &steps {
         let estimated = step.records[0]["estimated_gib"].as_f64().unwrap();
@@ -202,7 +198,7 @@ fn a_step_with_lora_keeps_to_its_launches_and_waits() {
     assert_eq!(
         counts(Traced::decoded_token),
         Counts {
-            launches: 0.0,
+            launches: 944.0,
             waits: 0.0,
             uploads: 0.0
         }
@@ -210,9 +206,9 @@ fn a_step_with_lora_keeps_to_its_launches_and_waits() {
     assert_eq!(
         counts(Traced::micro_batch),
         Counts {
-            launches: 0.0,
-            waits: 0.0,
-            uploads: 0.0
+            launches: 3648.0,
+            waits: 6.0,
+            uploads: 3.0
         }
     );
 }
@@ -240,7 +236,7 @@ fn a_check_keeps_to_its_launches_with_one_upload_and_one_wait() {
     let steps = workspace.records("steps.jsonl");
     workspace.write("one.jsonl", &steps[0].to_string());
     workspace.write("none.jsonl", "");
-    for (run, lora_rank, launches) in [("full", 0, 0.0), ("lora", 2, 0.0)] {
+    for (run, lora_rank, launches) in [("full", 0, 94.0), ("lora", 2, 133.0)] {
         let model = tiny_model("qwen2");
         workspace.on_gpu(&format!(
             "train run.toml --out {run} --set device=cuda --set model.id={} --set train.max_steps=0 --set lora.rank={lora_rank}",

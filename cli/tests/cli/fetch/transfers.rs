@@ -148,10 +148,8 @@ fn a_stalled_or_damaged_file_is_fetched_again() {
     let notes = Running::start(train.env(TIMEOUT, "2")).exits(0);
     assert_mentions(notes, &["sent nothing for 2s; trying again", "came with"]);
     hub.assert_has_weights("qwen2");
-    assert_mentions(
-        exits(2, train.env(TIMEOUT, "soon").arg("--resume")),
-        &[TIMEOUT],
-    );
+    let notes = Running::start(train.env(TIMEOUT, "soon").arg("--resume")).exits(2);
+    assert_mentions(notes, &[TIMEOUT]);
 }
 
 #[test]
