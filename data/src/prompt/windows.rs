@@ -45,7 +45,7 @@ pub(super) fn newest_message(step: &Step) -> (Option<usize>, &str) {
 
 fn user_turns(step: &Step) -> impl DoubleEndedIterator<Item = (usize, &str)> {
     let turns = step.history.iter().enumerate();
-    turns.filter_map(|(at, turn)| matches!(turn, Turn::User(_)).then(|| (at, turn.text())))
+    (turns.filter(|(_, turn)| matches!(turn, Turn::User(_)))).map(|(at, turn)| (at, turn.text()))
 }
 
 /// None if the template's limit is too small for any window.

@@ -34,7 +34,7 @@ pub(crate) struct Refusal {
 }
 
 pub(crate) enum Settled {
-    Now(Answer),
+    Now(Box<Answer>),
     /// By an earlier request with the same call id, whose answer this is.
     Before(String),
 }
@@ -122,7 +122,7 @@ pub(crate) fn settle(
          VALUES (?, ?, ?, ?, ?, ?, ?)",
         params![now(), call.session, key, call.id, call.fingerprint, recorded_candidates, answer.to_json()],
     )?;
-    Ok(Settled::Now(answer))
+    Ok(Settled::Now(Box::new(answer)))
 }
 
 pub(super) fn refuse(transaction: &Transaction, refusals: &[Refusal]) -> Outcome<()> {
