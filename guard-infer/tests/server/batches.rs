@@ -46,5 +46,5 @@ fn a_failure_or_a_panic_in_a_batch_fails_that_check_alone() {
     let replies = behind_another(&running, &tools.map(calling));
     let statuses: Vec<u16> = replies.iter().map(|reply| reply.status).collect();
     assert_eq!(statuses, [200, 500, 200, 422, 500, 200, 500]);
-    assert_eq!(running.client.audit("").len(), 4);
+    assert_eq!(running.client.audit("").len(), 8);
 }
