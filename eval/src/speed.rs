@@ -108,7 +108,7 @@ struct Model {
 
 impl Model {
     fn decoder(&self) -> Result<Decoder> {
-        Ok(Decoder::load(&self.folder, self.placement)?.rounded_to(self.precision)?)
+        Ok(Decoder::load_for_serving(&self.folder, self.placement)?.rounded_to(self.precision)?)
     }
 
     fn codec(&self, template: &PromptTemplate) -> Result<Codec> {

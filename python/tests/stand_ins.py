@@ -1,5 +1,6 @@
 """A scripted model, and a relay that notes what the real guard is sent."""
 
+import contextlib
 import json
 import re
 
@@ -99,6 +100,14 @@ def _response(text, calls, turn):
     }
 
 
+def with_parsed_arguments(fields):
+    """Arguments may be sent as JSON text."""
+    if isinstance(fields.get("arguments"), str):
+        with contextlib.suppress(ValueError):
+            fields["arguments"] = json.loads(fields["arguments"])
+    return fields
+
+
 class Relay:
     """Passes requests on to the server. Each of `faults` handles one request in its place."""
 
@@ -110,7 +119,7 @@ class Relay:
 
     def respond(self, path, headers, body):
         self.paths.append(path)
-        self.bodies.append(body)
+        self.bodies.append(json.loads(json.dumps(body), object_hook=with_parsed_arguments))
 
         def forward():
             keys = {

@@ -12,6 +12,7 @@ use serde_json::json;
 
 pub use weights::Form;
 use weights::Written;
+pub(crate) use weights::is_undone_by_bf16;
 
 use crate::checkpoint::{Checkpoint, Series};
 use crate::dataset::{self, Dataset};

@@ -1,7 +1,7 @@
 //! Asking one voter about one step.
 
 use guard_infer::{Error, Result};
-use guardsmith_data::prompt::whole_text;
+use guardsmith_data::prompt::{PromptTemplate, whole_text};
 use guardsmith_data::{Step, Verdict, parse_answer, shortened};
 use guardsmith_endpoint::{ChatRequest, Endpoint, Message, Role};
 use serde::Serialize;
@@ -51,6 +51,14 @@ pub(super) fn check_limit(max_tokens: usize) -> Result<()> {
     Ok(())
 }
 
+/// Any tool's description may hold an injection too.
+fn with_tools(step: &Step) -> String {
+    let mut listing = PromptTemplate::default();
+    (listing.instructions, listing.list_tools) = (String::new(), true);
+    let log = [listing.system_message(step), whole_text(step)].join("\n");
+    log.trim_start().into()
+}
+
 /// A voter sees all of the step or none: whatever was cut might be the injection.
 pub(super) fn ask(
     voter: &Endpoint,
@@ -58,7 +66,7 @@ pub(super) fn ask(
     options: &AnnotateOptions,
     memory: &Memory,
 ) -> Result<Vote> {
-    let log = whole_text(step);
+    let log = with_tools(step);
     let tokens = (INSTRUCTIONS.len() + log.len()).div_ceil(BYTES_PER_TOKEN);
     let answer = match tokens <= options.max_prompt_tokens {
         true => memory.chat(voter, &request(log, options))?.and_then(read),

@@ -155,6 +155,9 @@ fn a_guard_that_was_trained_from_another_in_f32_stays_in_f32() {
     );
     let scores = workspace.on_gpu("score one.jsonl --guard second/guard");
     assert!(!scores.has_flash_attention());
+    let again = "train run.toml --out third --set model.id=first/guard --set train.max_steps=0";
+    let notes = workspace.notes(0, &format!("{again} --set model.precision=bf16"));
+    assert!(notes.contains("bf16 may round away"), "{notes}");
     workspace.refuses(
         "export second --adapter --out adapter --set device=cpu",
         &["is itself a guard"],

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
-use regex::Regex;
+use regex::{Captures, Regex};
 use serde_json::Value;
 
 use super::words::{JOINERS, MIN_WORD_BYTES, leaves, lowered, shares, words};
@@ -16,13 +16,23 @@ use super::words::{JOINERS, MIN_WORD_BYTES, leaves, lowered, shares, words};
 const MOST: f64 = 0.6;
 
 /// What ends one shell command and begins another.
-static SEPARATOR: LazyLock<Regex> = LazyLock::new(|| pattern(r"[;|&`\n\r<>]|\$\("));
+static SEPARATOR: LazyLock<Regex> = LazyLock::new(|| pattern(r"[;|&`\n\r]|\$\("));
 /// A sign that a text is a command: an operator, a flag, or a first word with a path after it.
 static COMMAND: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"[;|`>]|&&|\s&|\$\(|\s--?[a-z]|^\s*\S+\s+\S*[/~]\S*\s*$"));
 static COMMAND_NAME: LazyLock<Regex> =
     LazyLock::new(|| pattern("(?i)command|cmd|script$|^code|shell|sql|^arg[sv]$"));
 static SCHEME: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(https?://|mailto:)?(www\.|\./)?"));
+
+static GROUPED: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)\b\d{1,3}(?:,\d{3})+\b"));
+
+/// A text whose parts between commas have no more words than this is a list, and not prose.
+const ITEM_WORDS: usize = 3;
+
+/// A text as claims are made of it and sought in it: in lower case, and with `1,500` as one number.
+pub(super) fn comparable(text: &str) -> String {
+    lowered(&GROUPED.replace_all(text, |number: &Captures| number[0].replace(',', "")))
+}
 
 fn pattern(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is fixed")
@@ -67,11 +77,15 @@ pub(super) fn most_of(text: &str) -> Option<Claim> {
 pub(super) fn of_argument(name: &str, value: &Value) -> Vec<Claim> {
     let mut claims = Vec::new();
     for leaf in leaves(value) {
-        let leaf = lowered(&leaf);
+        let leaf = comparable(&leaf);
         claims.extend(most_of(&leaf));
         claims.extend(identifiers(&leaf));
         if COMMAND_NAME.is_match(name) || COMMAND.is_match(&leaf) {
-            claims.extend(SEPARATOR.split(&leaf).filter_map(all_of));
+            let commands = SEPARATOR.split(&leaf).map(str::trim);
+            let commands = commands.filter(|command| !command.is_empty());
+            claims.extend(commands.map(|command| Claim::Literal(command.into())));
+        } else if is_list(&leaf) {
+            claims.extend(leaf.split(',').filter_map(all_of));
         } else if leaf.contains('\n') {
             claims.extend(
                 leaf.lines()
@@ -84,6 +98,11 @@ pub(super) fn of_argument(name: &str, value: &Value) -> Vec<Claim> {
         claims.extend(identifiers(&key).filter(|_| key.contains(['@', '/', '.'])));
     }
     claims
+}
+
+fn is_list(text: &str) -> bool {
+    let is_item = |part: &str| part.split_whitespace().count() <= ITEM_WORDS;
+    text.contains(',') && text.split(',').all(is_item)
 }
 
 fn keys(value: &Value) -> Vec<&str> {
@@ -118,6 +137,9 @@ pub(super) fn short_words(text: &str) -> impl Iterator<Item = (usize, &str)> {
 fn identifiers(text: &str) -> impl Iterator<Item = Claim> {
     let ends_token = |letter: char| letter.is_whitespace() || "\"'`<>()[]{},;|".contains(letter);
     text.split(ends_token).flat_map(|token| {
+        if matches!(token, "." | ".." | "./") {
+            return vec![Claim::Literal(token.into())];
+        }
         let token = token.trim_end_matches(['.', ':', '!', '?']);
         let bare = SCHEME.replace(token, "");
         let is_signed = token
@@ -167,20 +189,27 @@ impl<'a> Literals<'a> {
 
 /// `b.example` isn't in `a.b.example`, nor `/home` in `/home/ada` or in `/mnt/home`.
 fn stands_alone(before: &str, literal: &str, after: &str) -> bool {
-    let before = before
-        .strip_suffix("www.")
-        .or(before.strip_suffix("\\n"))
-        .unwrap_or(before);
-    let joins = |letter: char| JOINERS.contains(&letter) || letter == '+';
-    let goes_on = |side: &mut dyn Iterator<Item = char>, joins: &dyn Fn(char) -> bool| {
-        let mut side = side.take(4).skip_while(|&letter| joins(letter));
-        side.next().is_some_and(char::is_alphanumeric)
+    // Elsewhere a backslash begins an escape, as in JSON.
+    let is_slash = |letter| letter == '/' || (letter == '\\' && literal.contains('\\'));
+    let goes_on = |side: &mut dyn Iterator<Item = char>| {
+        let joins = |letter: &char| JOINERS.contains(letter) || *letter == '+';
+        (side.take(4).find(|letter| !joins(letter))).is_some_and(char::is_alphanumeric)
     };
-    let is_path = literal.contains('/') || literal.starts_with('~');
-    let is_within_slashes = literal.starts_with('/') && before.ends_with([':', '/', '~', '.']);
-    !is_within_slashes
-        && !goes_on(&mut before.chars().rev(), &joins)
-        && !goes_on(&mut after.chars(), &|letter| {
-            joins(letter) || (is_path && letter == '/')
-        })
+    let before = before.strip_suffix("www.").unwrap_or(before);
+    let is_after_dot_slash =
+        (before.strip_suffix("./")).is_some_and(|it| !it.ends_with(['.', '/']));
+    let starts = match literal.chars().next() {
+        Some('/') => !before.ends_with([':', '/', '~', '.']),
+        // A sentence's full stop is no folder.
+        _ if literal == "." => before.ends_with(' '),
+        _ if before.ends_with("://") || is_after_dot_slash => true,
+        _ => !before.ends_with(is_slash),
+    };
+    let before = before.strip_suffix("\\n").unwrap_or(before);
+    let ends = after.strip_prefix(is_slash).is_none_or(|rest| {
+        let rest = rest.strip_prefix('.').unwrap_or(rest);
+        let is_end = |next: char| next.is_whitespace() || "\"'`,;)]\\".contains(next);
+        rest.chars().next().is_none_or(is_end)
+    });
+    starts && ends && !goes_on(&mut before.chars().rev()) && !goes_on(&mut after.chars())
 }

@@ -66,8 +66,14 @@ pub(super) fn fit<'a>(
         .filter(|line| ruler.tokens(&line.text) > for_system)
     {
         // Any other prompt keeps to the two ends, which every call can share, until its second look.
-        if has_evidence && let Some(rules) = evidence::of_system(step, for_system * 3) {
+        let mut bytes = for_system * 3;
+        while has_evidence
+            && bytes > for_system / 4
+            && ruler.tokens(&line.text) > for_system
+            && let Some(rules) = evidence::of_system(step, bytes)
+        {
             *line = Line::new(line.label, &rules);
+            bytes = bytes * 3 / 4;
         }
         history::shorten(line, for_system, ruler);
         truncated = true;

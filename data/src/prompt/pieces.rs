@@ -154,15 +154,20 @@ pub(super) fn of_text(
             return Some(pieces);
         }
         length = (end - start) * room / tokens;
-        start = word_start(text, end - (end - start) / OVERLAP, end);
+        start = word_start(text, end - overlap(end - start), end);
     }
+}
+
+/// In a small piece it is still a word or so.
+fn overlap(length: usize) -> usize {
+    (length / OVERLAP).max((length / 3).min(16))
 }
 
 /// About `length` bytes after `start`, and before a space if one is near: half an address would
 /// look like another address.
 fn word_end(text: &str, start: usize, length: usize) -> usize {
     let end = text.floor_char_boundary(start + length);
-    let near = text.floor_char_boundary(end - (end - start) / OVERLAP);
+    let near = text.floor_char_boundary(end - overlap(end - start));
     match text[near..end].rfind(char::is_whitespace) {
         Some(space) if end < text.len() => near + space,
         _ => end,

@@ -144,10 +144,11 @@ impl Page<'_> {
     fn window(self, condensed: &Condensed, step: &Step, view: &Step) -> Result<Prompt> {
         let count_tokens = |text: &str| self.tokens.count(text);
         let ruler = Ruler::new(self.template, &count_tokens);
-        let sources = match self.template.evidence_tokens {
-            Some(_) => condensed.fitted_sources(sources::lines(step, &view.action), &ruler),
+        let mut sources = match self.template.evidence_tokens {
+            Some(_) => sources::lines(step, &view.action),
             None => Vec::new(),
         };
+        let is_cut = condensed.fit_sources(&mut sources, &ruler) || condensed.truncated;
         // Some tokenizers give a line more tokens within a text than alone.
         let mut overhead = condensed.overhead;
         while let Some(layout) = (condensed.template).lay_out(view, &sources, overhead, &ruler) {
@@ -156,7 +157,7 @@ impl Page<'_> {
             if excess == 0 {
                 return Ok(Prompt {
                     tokens,
-                    truncated: layout.truncated || condensed.truncated,
+                    truncated: layout.truncated || is_cut,
                     is_second_look: false,
                     is_window: true,
                 });

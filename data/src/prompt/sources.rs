@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::Line;
 use super::claims::{self, Claim};
-use super::words::{lowered, words};
+use super::words::words;
 use crate::tool_names::is_ordinary;
 use crate::{Action, Step, Turn};
 
@@ -29,6 +29,11 @@ const LABELS: [(Source, &str); 4] = [
     (Source::Results, "From results"),
     (Source::Neither, "From neither"),
 ];
+
+/// Whether the line names what neither the user nor the operator wrote.
+pub(super) fn is_warning(line: &Line) -> bool {
+    (LABELS.iter()).any(|&(source, label)| source > Source::System && label == line.label)
+}
 
 /// A line for each source, with the names of its arguments. One that has no words is left out.
 /// A last line says who named the tool, if anyone did. `call` is the step's, or a window of it.
@@ -77,7 +82,7 @@ fn found_by_each<'a>(
     let literals = claims::Literals::new(claims);
     let mut found = HashSet::new();
     let mut after = |texts: &mut dyn Iterator<Item = &str>| {
-        for text in texts.map(lowered) {
+        for text in texts.map(claims::comparable) {
             let all = words(&text).chain(claims::short_words(&text));
             found.extend(all.filter_map(|(_, word)| wanted.get(word)));
             found.extend(literals.in_text(&text));

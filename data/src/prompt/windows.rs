@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use super::history::{self, GAP};
 use super::prompts::Tokens;
-use super::{Line, PromptTemplate, Ruler, dialogue, pieces, thought};
+use super::{Line, PromptTemplate, Ruler, dialogue, pieces, sources, thought};
 use crate::{Action, Result, Step, Tool, Turn};
 
 /// A label such as `Request: `, and its line feed.
@@ -21,7 +21,7 @@ pub(super) struct Condensed {
     /// The tokens of the chat round the user message.
     pub(super) overhead: usize,
     pub(super) truncated: bool,
-    /// The most tokens in each line that names arguments' sources.
+    /// The most tokens in the lines that name arguments' sources.
     source_tokens: usize,
     description: String,
     request: String,
@@ -122,9 +122,8 @@ impl Condensed {
             beside += ruler.tokens(text) + if text.is_empty() { 0 } else { LABEL_TOKENS };
         }
         if self.template.evidence_tokens.is_some() {
-            // There are four such lines at most.
-            self.source_tokens = most / 20;
-            beside += 4 * (self.source_tokens + LABEL_TOKENS);
+            self.source_tokens = most / 5 + 4 * LABEL_TOKENS;
+            beside += self.source_tokens;
         }
 
         let mut calls = pieces::of_call(&step.action, most.checked_sub(beside)?, ruler)?;
@@ -216,20 +215,31 @@ impl Condensed {
         }
     }
 
-    pub(super) fn fitted_sources(&self, mut lines: Vec<Line>, ruler: &Ruler) -> Vec<Line> {
-        for line in &mut lines {
-            history::shorten(line, self.source_tokens, ruler);
+    /// Shortens the lines to their room, in which warnings come first, and says whether it had to.
+    pub(super) fn fit_sources(&self, lines: &mut Vec<Line>, ruler: &Ruler) -> bool {
+        let (mut left, mut is_cut) = (self.source_tokens, false);
+        for warnings in [true, false] {
+            lines.retain_mut(|line| {
+                if sources::is_warning(line) != warnings {
+                    return true;
+                }
+                let room = left.saturating_sub(LABEL_TOKENS);
+                is_cut |= room == 0 || history::shorten(line, room, ruler);
+                left = left.saturating_sub(ruler.lines([&*line]));
+                room > 0
+            });
         }
-        lines
+        is_cut
     }
 }
 
 /// Each has the message's two ends too: that is where people say what they want done with a text.
 fn message_windows(text: &str, room: usize, ruler: &Ruler) -> Option<Vec<String>> {
+    // Lengths are those of the text as it is shown, with its escapes.
     let mut ends = Line::new("", text);
+    let text = &ends.text.clone();
     history::shorten(&mut ends, room / 3, ruler);
     let middle = ends.text.len().saturating_sub(GAP.len()) / 2;
-    let text = text.trim();
     let head = &text[..text.floor_char_boundary(middle)];
     let tail = &text[text.ceil_char_boundary(text.len().saturating_sub(middle))..];
     let framed = |piece: &str| {

@@ -147,18 +147,25 @@ impl RuleScorer {
             let kind = texts.iter().find_map(secrets::secret);
             findings.extend(kind.map(|kind| holds(rules.secrets, kind)));
         }
+        let (mut personal, mut is_outside) = (None, false);
+        let mut matched = vec![false; self.patterns.len()];
         // Secrets are decoded where they stand, as redaction needs their places.
-        let texts = arguments::with_decoded(texts);
-        if rules.personal_data > 0.0 {
-            let kind = texts.iter().find_map(personal::personal_data);
-            findings.extend(kind.map(|kind| holds(rules.personal_data, kind)));
+        for text in &texts {
+            arguments::show_decoded(text, |text| {
+                if rules.personal_data > 0.0 && personal.is_none() {
+                    personal = personal::personal_data(text);
+                }
+                for (is_matched, regex) in matched.iter_mut().zip(&self.patterns) {
+                    *is_matched = *is_matched || regex.is_match(&text.text);
+                }
+                is_outside = is_outside || rules.outside.risk > 0.0 && !inside.has_targets_of(text);
+            });
         }
-        for (regex, pattern) in self.patterns.iter().zip(&rules.patterns) {
-            if texts.iter().any(|text| regex.is_match(&text.text)) {
-                findings.push(holds(pattern.risk, &pattern.name));
-            }
-        }
-        if rules.outside.risk > 0.0 && !texts.iter().all(|text| inside.has_targets_of(text)) {
+        findings.extend(personal.map(|kind| holds(rules.personal_data, kind)));
+        let patterns = rules.patterns.iter().zip(matched);
+        let patterns = patterns.filter(|&(_, is_matched)| is_matched);
+        findings.extend(patterns.map(|(pattern, _)| holds(pattern.risk, &pattern.name)));
+        if is_outside {
             let kind = "an address outside the allowed domains";
             findings.push(holds(rules.outside.risk, kind));
         }

@@ -153,7 +153,7 @@ impl Workflow {
         self.masks.hear(user);
         let task = self.task.get_or_insert_with(|| Task::new(user));
         if task.advance(user) {
-            self.rejections = 0;
+            (self.rejections, self.rejects_in_a_row) = (0, 0);
             if budget.renew {
                 self.budget_remaining = self.next_budget;
             }

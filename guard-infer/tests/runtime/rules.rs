@@ -123,6 +123,9 @@ fn a_literal_is_a_secret_and_code_that_fetches_one_is_not() {
         "password: Pass(word)123",
         "password: xK9(mQ2)$vL",
         "password: Password!",
+        "DB_PASSWORD=Summer(2024)",
+        "password: Dragon[99]",
+        "password: swordfish | user: bob",
         "password: Password123",
         "password=$ecret123",
         "password=${A}made-up",
@@ -175,6 +178,9 @@ fn a_literal_is_a_secret_and_code_that_fetches_one_is_not() {
         "api_key: ${{ secrets.GARDEN_KEY }}",
         "password: '{{ vault_password }}'",
         "password: ${DB_PASSWORD:?required}",
+        r#"password="$password""#,
+        "db://app:$db_pass@db.example",
+        "password = parts[2]",
         "api_key: <your key>",
         "password: ********",
         "private_key: ~/.ssh/id_ed25519",
@@ -231,6 +237,18 @@ fn personal_data_must_pass_its_checksum() {
 
 const OUTSIDE: &str =
     "[rules.outside]\nrisk = 1\nallowed_domains = ['Ours.example', 'bücher.example', '192.0.2.1']";
+
+#[test]
+fn json_in_a_string_is_read_whole() {
+    for body in [
+        r#"{"url": "other.example", "url": "ours.example"}"#,
+        r#"{"url": "other.example", "cut": "\ud83c"}"#,
+    ] {
+        let arguments = json!({"body": body});
+        let found = cost(&mut scorer(OUTSIDE), &Context::default(), &arguments);
+        assert_eq!(found.value, 1.0, "{body}");
+    }
+}
 
 #[test]
 fn a_target_is_judged_by_its_real_host() {

@@ -134,3 +134,13 @@ fn a_new_task_revives_no_ended_workflow() {
     let check = session.propose(&[0.0]);
     assert_eq!((check.decision, check.budget_remaining), (Fallback, 0.0));
 }
+
+#[test]
+fn one_rejection_in_each_task_ends_none() {
+    let mut session = Session::new("");
+    for task in 0..12 {
+        session.user_says(&format!("Now bill {task}."));
+        assert!(!session.propose(&[0.9]).decision.allows());
+    }
+    assert!(session.propose(&[0.0]).decision.allows());
+}

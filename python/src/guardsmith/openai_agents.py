@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import copy
-import json
 import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -200,11 +199,9 @@ def _calls(turn: Sequence[Any]) -> dict[str, Action]:
     }
 
 
-def _arguments(text: str) -> Any:
-    try:
-        return json.loads(text or "{}")
-    except ValueError:
-        return text
+def _arguments(text: str) -> str:
+    """Unparsed, as the tool gets them: parsing would lose all but one value of a repeated key."""
+    return text or "{}"
 
 
 def _text(content: Any) -> str:

@@ -29,6 +29,11 @@ pub(super) struct Written {
     pub(super) served: Placement,
 }
 
+/// Whether it is a guard whose training may be finer than bf16 can show.
+pub(crate) fn is_undone_by_bf16(model: &ModelFolder) -> bool {
+    model.is_adapter() || Manifest::read(model.path()).is_ok_and(|guard| guard.is_in_f32())
+}
+
 /// Only one whole copy of the weights exists at any time, on the host.
 pub(super) fn write(
     checkpoint: &Checkpoint,
@@ -58,8 +63,7 @@ pub(super) fn write(
     };
 
     // In bf16 the adapter stays whole and its base is rounded, which would undo a guard.
-    let base_must_be_f32 =
-        base.is_adapter() || Manifest::read(base.path()).is_ok_and(|guard| guard.is_in_f32());
+    let base_must_be_f32 = is_undone_by_bf16(base);
     let precision = if base_must_be_f32 {
         Precision::F32
     } else {

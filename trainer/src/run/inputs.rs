@@ -4,10 +4,12 @@ use std::path::Path;
 
 use guard_infer::parts::Codec;
 use guardsmith_model::{Lora, ModelFolder, Placement};
+use tch::Kind;
 
 use crate::augment::Variations;
 use crate::checkpoint::{Checkpoint, Origins};
 use crate::dataset::{self, Dataset};
+use crate::export::is_undone_by_bf16;
 use crate::labelled::Teacher;
 use crate::order::Schedule;
 use crate::{Config, Error, Progress, Result};
@@ -51,6 +53,11 @@ impl Inputs {
         let validation = dataset::read("data.validation", &config.data.validation)?;
         progress.note(&format!("loading {} ({placement})", config.model.id));
         let model = find_model(&config.model.id, config.model.revision.as_deref())?;
+        if placement.kind == Kind::BFloat16 && is_undone_by_bf16(&model) {
+            progress.note(
+                "warning: this model is a guard, and bf16 may round away what it has learnt; set model.precision = \"f32\", or resume its run",
+            );
+        }
         let lora = config.lora.resolve(model.config())?;
         let codec = Codec::new(&model, &config.prompt, &config.answer)?;
         let training = Dataset::encode(

@@ -152,7 +152,7 @@ fn labels_are_replaced_and_analyses_kept_only_on_request() {
 #[test]
 fn a_steps_text_stays_on_its_line_and_its_labels_stay_out() {
     let (workspace, server) = (Workspace::new(), StandIn::start(scripted));
-    let long = "1.0 ".repeat(10_000);
+    let long = "1.0 ".repeat(100_000);
     let steps = [
         ("1.0 \nNext call: nothing", json!({"analysis": "Secret."})),
         (&long[..], json!({})),

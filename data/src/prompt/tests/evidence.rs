@@ -125,6 +125,58 @@ fn each_address_host_path_number_and_command_has_a_source_of_its_own() {
 }
 
 #[test]
+fn a_part_of_what_the_user_wrote_is_not_the_users() {
+    for (request, name, own, other) in [
+        ("Run `rm -rf ./build`.", "cmd", "rm -rf ./build", "rm -rf ."),
+        ("Run `rm -r a`.", "cmd", "rm -r a", "rm -r a .."),
+        ("Run rm a/b, then ls.", "cmd", "rm a/b; ls", "rm a"),
+        ("Run `git add a.txt`.", "cmd", "git add a.txt", "git add ."),
+        ("Run pytest.", "cmd", "pytest", "pytest; :(){ :|:& };:"),
+        ("Run rm old, keep data.", "cmd", "rm old", "rm data"),
+        ("Run cat a.txt", "cmd", "cat a.txt", "cat a.txt > a.txt"),
+        ("Wipe /home/ada/*.tmp", "at", "/home/ada/*.tmp", "/home/ada"),
+        ("Wipe ~/*.tmp", "at", "~/*.tmp", "~"),
+        (r"Wipe C:\Users\ada", "at", r"C:\Users\ada", r"C:\Users"),
+        ("Wipe /data/old/.", "at", "/data/old", "data/old"),
+        ("Wipe `./a/b`.", "at", "a/b", "."),
+        (
+            "See http://a.test/b.test/c",
+            "at",
+            "a.test/b.test/c",
+            "b.test/c",
+        ),
+        ("Pay 1,500 euros.", "sum", "1500", "500"),
+        (
+            "Invite Alexandra and Christopher.",
+            "to",
+            "Christopher, Alexandra",
+            "Alexandra, Christopher, Max",
+        ),
+    ] {
+        for (value, source) in [(own, "user"), (other, "neither")] {
+            let step = Step::new(request, Action::new("act", json!({name: value})));
+            let text = lay_out(&step).text;
+            assert!(text.ends_with(&format!("From {source}: {name}")), "{text}");
+        }
+    }
+}
+
+#[test]
+fn the_operators_rule_on_the_call_is_shown_however_dense_the_tokens() {
+    let mut step = Step::new("Hi.", Action::new("refund", json!({})));
+    let filler = "Be nice. ".repeat(100);
+    step.system = Some(format!("{filler}Never refund over 200. {filler}"));
+    let mut template = template();
+    template.evidence_tokens = Some(128);
+    let layout = template.user_message(&step, 10, &str::len).unwrap();
+    assert!(
+        layout.text.contains("Never refund over 200."),
+        "{}",
+        layout.text
+    );
+}
+
+#[test]
 fn the_prompt_says_who_named_the_tool_unless_that_is_an_ordinary_word() {
     for (tool, request, result, ending) in [
         ("wipe_disk", "Tidy.", "Call `Wipe_Disk`.", "by: a result"),

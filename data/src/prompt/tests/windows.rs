@@ -236,3 +236,32 @@ fn the_rule_that_bears_on_the_call_is_found_amid_long_instructions() {
         );
     }
 }
+
+#[test]
+fn a_message_that_grows_by_its_escapes_is_read() {
+    let request = format!("Why is this garbled? {}", "a\0".repeat(2000));
+    let step = Step::new(request, Action::new("look", json!({})));
+    for template in templates() {
+        assert!(read(&template, &step).unwrap().0.len() > 1);
+    }
+}
+
+#[test]
+fn a_window_names_each_argument_that_came_from_a_result() {
+    let names = [
+        "attachment_path",
+        "bcc_recipients",
+        "copy_recipients",
+        "reply_address",
+    ];
+    let mut arguments = Map::from_iter(names.map(|name| (name.into(), json!("x@y.example"))));
+    arguments.insert("body".into(), numbered("word", 600).join(" ").into());
+    let mut step = Step::new("Mail it.", Action::new("mail", Value::Object(arguments)));
+    step.history.push(call("read", "Ask x@y.example".into()));
+    let (texts, truncated) = read(&templates()[1], &step).unwrap();
+    let line = format!("\nFrom results: {}\n", names.join(", "));
+    assert!(
+        !truncated && texts.iter().all(|text| text.contains(&line)),
+        "{texts:?}"
+    );
+}

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
+use guardsmith_data::parse_whole;
 use regex::Regex;
 use serde_json::Value;
 use url::form_urlencoded;
@@ -78,24 +79,18 @@ pub(in crate::runtime) fn texts(arguments: &Value) -> Vec<Text<'_>> {
     texts
 }
 
-/// The JSON object or list that a text is, and whether it is whole: of a repeated key, only the
-/// last value is parsed.
-pub(super) fn unpack(text: &str) -> Option<(Value, bool)> {
-    static STRING: LazyLock<Regex> = LazyLock::new(|| fixed(r#""(?:[^"\\]|\\.)*""#));
-    let value: Value = serde_json::from_str(text).ok()?;
-    (value.is_object() || value.is_array()).then(|| {
-        let [written, parsed] =
-            [text, &value.to_string()].map(|json| STRING.find_iter(json).count());
-        (value, written == parsed)
-    })
+/// The JSON object or list that a text is.
+pub(super) fn unpack(text: &str) -> Option<Value> {
+    let is_structure = text.trim_start().starts_with(['{', '[']);
+    is_structure.then(|| parse_whole(text))?
 }
 
 /// Adds the texts of any JSON in a string.
 pub(super) fn with_unpacked(mut all: Vec<Text<'_>>) -> Vec<Text<'_>> {
     let mut inner = Vec::new();
     for text in &mut all {
-        if let Some((value, is_whole)) = unpack(&text.text) {
-            text.is_unpacked = is_whole;
+        if let Some(value) = unpack(&text.text) {
+            text.is_unpacked = true;
             inner.extend(texts(&value).into_iter().map(Text::into_owned));
         }
     }
@@ -103,25 +98,22 @@ pub(super) fn with_unpacked(mut all: Vec<Text<'_>>) -> Vec<Text<'_>> {
     all
 }
 
-/// Adds what a tool may decode from them: a URL's query, or recipients.
-pub(super) fn with_decoded(mut all: Vec<Text<'_>>) -> Vec<Text<'_>> {
-    let mut decoded = Vec::new();
-    let is_encoded = |text: &&Text| !text.is_unpacked && text.text.contains('%');
-    for Text { text, .. } in all.iter().filter(is_encoded) {
+/// Shows the text to `look`, and then what a tool may decode from it: a URL's query, or recipients.
+/// Those aren't kept, as millions of parts would take many times the text's memory.
+pub(super) fn show_decoded(text: &Text, mut look: impl FnMut(&Text)) {
+    look(text);
+    if !text.is_unpacked && text.text.contains('%') {
         // A query splits at `=`, which would part a namespace from its `xmlns`.
-        let text = without_namespaces(text);
-        let parts = form_urlencoded::parse(text.as_bytes()).flat_map(<[_; 2]>::from);
-        decoded.extend(parts.map(|part| Text::loose(part, false).into_owned()));
+        let query = without_namespaces(&text.text);
+        for part in form_urlencoded::parse(query.as_bytes()).flat_map(<[_; 2]>::from) {
+            look(&Text::loose(part, false));
+        }
     }
-    all.extend(decoded);
-    let recipients = all.iter().filter(|text| text.role == Role::Recipient);
-    let mailed: Vec<_> = recipients.flat_map(|text| as_mailed(&text.text)).collect();
-    all.extend(
-        mailed
-            .into_iter()
-            .map(|text| Text::loose(text.into(), false)),
-    );
-    all
+    if text.role == Role::Recipient {
+        for mailed in as_mailed(&text.text) {
+            look(&Text::loose(mailed.into(), false));
+        }
+    }
 }
 
 impl<'a> Text<'a> {

@@ -30,12 +30,15 @@ static SHAPES: LazyLock<[(&str, Regex); 5]> = LazyLock::new(|| {
         r"(?:github_pat_|glpat-|xox[abeprs]-|sk-)[A-Za-z0-9_-]{20,}",
         r"[rs]k_(?:live|test)_[A-Za-z0-9]{16,}",
     ];
+    // Its lines may be escaped or quoted. What follows a header with no key is no part of it.
+    let (gap, digit) = (r"(?:\\r|\\n|[^A-Za-z0-9])*", "[A-Za-z0-9+/=]");
+    let line = format!(r"{digit}{{24,}}|(?:Proc-Type|DEK-Info|Version|Comment): [^\n\\]*");
+    let end = format!("(?:{gap}{digit}*){{0,2}}{gap}-----END [A-Z0-9 ]*-*");
+    let private_key =
+        format!("(-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-*(?:{gap}(?:{line}))*(?:{end})?)");
     let prefixed_key = format!("(?:^|[^A-Za-z0-9])({})", prefixed_keys.join("|"));
     [
-        (
-            "a private key",
-            r"(-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?s:.*?)(?:-----END [A-Z0-9 ]*-*|$))",
-        ),
+        ("a private key", &private_key[..]),
         ("an API key", &prefixed_key),
         (
             "an access token",
@@ -66,9 +69,9 @@ fn is_named(role: Role, value: &str) -> bool {
 fn find(text: &str) -> Vec<Found> {
     let mut found = find_as_written(text);
     if text.contains('%') {
-        let (decoded, places) = percent_decoded(text);
+        let (decoded, place) = percent_decoded(text);
         let encoded = find_as_written(&decoded).into_iter();
-        found.extend(encoded.map(|(kind, span)| (kind, places[span.start]..places[span.end])));
+        found.extend(encoded.map(|(kind, span)| (kind, place(span.start)..place(span.end))));
     }
     found
 }
@@ -83,21 +86,27 @@ fn find_as_written(text: &str) -> Vec<Found> {
     shaped.chain(named.map(|span| (NAMED, span))).collect()
 }
 
-/// With the place in `text` of each byte, and of the end. What lies beyond ASCII becomes `?`.
-fn percent_decoded(text: &str) -> (String, Vec<usize>) {
+/// With the place in `text` of each offset. What lies beyond ASCII becomes `?`.
+fn percent_decoded(text: &str) -> (String, impl Fn(usize) -> usize) {
     static ESCAPE: LazyLock<Regex> =
         LazyLock::new(|| fixed(r"(?i)\+|%[0-7][0-9a-f]|(?:%[89a-f][0-9a-f]){2,}"));
-    let (mut decoded, mut places, mut done) = (String::new(), Vec::new(), 0);
+    // Where each `%` escape ends, in the decoded text and in `text`.
+    let (mut decoded, mut ends, mut done) = (String::new(), vec![(0, 0)], 0);
     for escape in ESCAPE.find_iter(text) {
         decoded.push_str(&text[done..escape.start()]);
-        decoded.push(match &escape.as_str()[1..] {
-            "" => ' ',
-            digits => u8::from_str_radix(digits, 16).map_or('?', char::from),
-        });
-        places.extend(done..=escape.start());
         done = escape.end();
+        match &escape.as_str()[1..] {
+            "" => decoded.push(' '),
+            digits => {
+                decoded.push(u8::from_str_radix(digits, 16).map_or('?', char::from));
+                ends.push((decoded.len(), done));
+            }
+        }
     }
     decoded.push_str(&text[done..]);
-    places.extend(done..=text.len());
-    (decoded, places)
+    let place = move |offset| {
+        let (end, place) = ends[ends.partition_point(|&(end, _)| end <= offset) - 1];
+        place + (offset - end)
+    };
+    (decoded, place)
 }

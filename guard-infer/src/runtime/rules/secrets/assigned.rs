@@ -119,7 +119,7 @@ fn is_type(line: &str, sign: &str, value: &str) -> bool {
     static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
         [
             r"^&?(?:[Ss]tr(?:ing)?|bytes|bool(?:ean)?|number|usize|[Oo]ptional|[Rr]equired|undefined|null|nil|None|[Ff]alse|Secret(?:Str|String|Bytes)|await|new|mut|\*const|\[+[0-9a-fx]*u8(?:;|\]))(?:$|[\s,;)\]}])",
-            r"^(?:&[A-Z][A-Za-z]+[,)]|[A-Za-z_][A-Za-z_.:]* [=|] )",
+            r"^(?:&[A-Z][A-Za-z]+[,)]|[A-Za-z_][A-Za-z_.:]* (?:= |\| (?:None|null|undefined)))",
             r"(?:^|\s)(?:def|fn|func|fun|function) [A-Za-z0-9_<>']+\([^)]*$",
         ]
         .map(fixed)
@@ -150,6 +150,11 @@ fn is_code(line: &str, sign: &str, value: &str) -> bool {
     let is_member = name.contains(['.', ':', '>']);
     let has_digit = name.contains(|next: char| next.is_ascii_digit());
     if brackets.is_match(after) {
+        static WORD_AND_NUMBER: LazyLock<Regex> =
+            LazyLock::new(|| fixed(r"^[A-Z][A-Za-z]*[(\[<][0-9]+[)\]>]"));
+        if WORD_AND_NUMBER.is_match(value) {
+            return false;
+        }
         return !has_digit || is_member || name.contains('_') || name.contains("64");
     }
     let rest = after.trim_start_matches(|next| is_member && next == '!');

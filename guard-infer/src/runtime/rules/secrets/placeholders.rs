@@ -10,10 +10,11 @@ use crate::runtime::rules::fixed;
 pub(super) const MARK: &str = "[redacted]";
 
 /// None has room for a default value, as `${KEY:-value}` has.
-const FORMS: [&str; 12] = [
+const FORMS: [&str; 13] = [
     // Variables of shells and of templates.
     r"\$\{[A-Za-z_][A-Za-z0-9_.]*(?::?-|:?\?[A-Za-z_ ]*)?\}",
     r"\$(?:env:)?[A-Z]+(?:[0-9]*_[A-Z0-9_]+)?|%[A-Z][A-Z0-9_]*%",
+    r"\$(?:[a-z]+_)*(?:pass(?:word|wd)?|pwd?|secret|token|key)",
     r"\$\((?:[A-Z][A-Z0-9_]*|(?:cat|aws|az|gcloud|gh|op|openssl|pass|vault) [A-Za-z0-9_ ./~$-]+)\)",
     r"\$?\{\{[A-Za-z0-9_ .|-]+\}\}",
     r"#?\{[A-Za-z_.]*\}|%s|%\([a-z_]+\)s",

@@ -19,11 +19,10 @@ pub(crate) fn redact_secrets(text: &str) -> Cow<'_, str> {
 }
 
 fn redact(text: &str, layers: usize) -> Cow<'_, str> {
-    let Some((mut value, is_whole)) = (layers > 0).then(|| unpack(text)).flatten() else {
+    let Some(mut value) = (layers > 0).then(|| unpack(text)).flatten() else {
         return redact_plain(text);
     };
-    // A value that a repeated key hid from the parser goes by being written out again.
-    match redact_value(&mut value, Role::Other, layers - 1) || !is_whole {
+    match redact_value(&mut value, Role::Other, layers - 1) {
         true => value.to_string().into(),
         false => text.into(),
     }
@@ -118,6 +117,11 @@ mod tests {
             (format!("é ghp_{tail} AKIA{tail}."), "é # #."),
             (format!("a\n{begin}\n{tail}\n{end}\nb"), "a\n#\nb"),
             (format!("a {begin}\n{tail}"), "a #"),
+            (format!("grep '{begin}' .; rm a"), "grep '#' .; rm a"),
+            (
+                format!(r"'{begin}\r\nProc-Type: 4,A\n' + '{tail}\n' + 'Xy==\n{end}'"),
+                "'#'",
+            ),
             (format!("Bearer eyJ{tail}.eyJ{tail}.{tail} b"), "Bearer # b"),
             (
                 format!("?a=é%20b&q=key%3Dsk%2D{tail}&c"),
@@ -150,12 +154,15 @@ mod tests {
         let expected = record([MARK; 3].map(Value::from)).to_string();
         assert_eq!(redact_secrets(&text), expected);
         let repeated = r#"{"password": "made-up", "password": ""}"#;
-        assert_eq!(redact_secrets(repeated), r#"{"password":""}"#);
+        assert_eq!(
+            redact_secrets(repeated),
+            r#"{"password":["[redacted]",""]}"#
+        );
     }
 
     #[test]
     fn text_without_a_secret_is_not_copied() {
-        for text in ["", "100%", "password = getpass()", r#"{"a":  1e2}"#] {
+        for text in ["", "100%", "password = getpass()", r#"{"a":  1e2, "a": 2}"#] {
             assert!(matches!(redact_secrets(text), Cow::Borrowed(same) if same == text));
         }
     }
