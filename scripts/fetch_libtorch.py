@@ -40,7 +40,9 @@ ANY_PYTHON = ["--only-binary=:all:", "--python-version", "3.11"]
 def output_of(*command: str) -> str:
     """What a command prints, or nothing if it is missing, fails or hangs."""
     try:
-        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=30).stdout
+        return subprocess.run(
+            command, capture_output=True, text=True, check=True, timeout=30
+        ).stdout
     except (OSError, subprocess.SubprocessError):
         return ""
 

@@ -75,7 +75,7 @@ def measure(server: Server) -> None:
 
     with ThreadPoolExecutor() as pool:
         many = pool.submit(server.seconds, "many", history[:2000], actions[:64])
-        waits = []
+        waits: list[float] = []
         while not many.done():
             waits.append(server.seconds(f"beside-{len(waits)}", [], actions[:1]))
     server.report("64 candidates after 2,000 calls, among short checks", many.result())

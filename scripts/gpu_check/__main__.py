@@ -112,7 +112,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--binary", type=Path, default=ROOT / "target/release/guardsmith", metavar="PATH")
     for target, where in [("simulated", "a simulated GPU"), ("cpu", "the CPU")]:
         text = f"run the checks on {where}, on tiny shapes"
-        targets.add_argument(f"--{target}", dest="target", action="store_const", const=target, help=text)
+        targets.add_argument(
+            f"--{target}", dest="target", action="store_const", const=target, help=text
+        )
     parser.set_defaults(target="cuda")
     add("--only", type=chosen_names, default=NAMES, metavar="NAMES", help="or parts of names")
     add("--out", type=Path, metavar="FILE.json", help="also save every figure")

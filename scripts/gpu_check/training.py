@@ -93,7 +93,9 @@ def plain_run(lab: Lab, tuning: str, precision: str, device: str) -> Path:
     return lab.train(short_run(lab, tuning, precision, device))
 
 
-def compare_with_plain_run(lab: Lab, run: Path, tuning: str, precision: str, device: str) -> Finding:
+def compare_with_plain_run(
+    lab: Lab, run: Path, tuning: str, precision: str, device: str
+) -> Finding:
     base = read(models.with_weights(lab, TINY) / "model.safetensors")
 
     def change(run: Path) -> Tensors:
