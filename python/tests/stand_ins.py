@@ -17,7 +17,8 @@ class ScriptedModel:
     It finds its place by the call ids in a request, so it can serve many conversations at once.
     """
 
-    def __init__(self):
+    def __init__(self, first_index=0):
+        self.first_index = first_index
         self.turns = []
         self.requests = []
 
@@ -32,7 +33,7 @@ class ScriptedModel:
         planned = self.turns[turn] if turn < len(self.turns) else []
         calls = {
             f"call_{turn}_{index}": {"name": name, "arguments": json.dumps(arguments)}
-            for index, (name, arguments) in enumerate(planned)
+            for index, (name, arguments) in enumerate(planned, self.first_index)
         }
         text = THOUGHT if calls else DONE
         if path.endswith("/responses"):

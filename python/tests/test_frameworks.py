@@ -111,7 +111,7 @@ def test_sdk_handoffs_stay_in_the_session(model, guard, ran):
 
 
 def test_sdk_summaries_at_a_handoff_are_not_the_agents_words(model, guard):
-    hooks, inner = AgentGuard(Client(guard.url)), ScriptedModel()
+    hooks, inner = AgentGuard(Client(guard.url)), ScriptedModel(first_index=1)
     model.turns, inner.turns = [[READ], [("transfer_to_payer", {})]], [[PAY]]
     with http_server(inner.respond) as inner_url:
         payer = sdk_agent(inner_url, hooks.protect(sdk_tools()), name="payer")

@@ -5,6 +5,7 @@ mod assigned;
 mod placeholders;
 mod redaction;
 
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -50,6 +51,9 @@ static SHAPES: LazyLock<[(&str, Regex); 5]> = LazyLock::new(|| {
     .map(|(kind, pattern)| (kind, fixed(pattern)))
 });
 
+static ESCAPE: LazyLock<Regex> =
+    LazyLock::new(|| fixed(r"(?i)\+|%[0-7][0-9a-f]|(?:%[89a-f][0-9a-f]){2,}"));
+
 /// A secret's kind, and its bytes in the text.
 type Found = (&'static str, Range<usize>);
 
@@ -69,9 +73,11 @@ fn is_named(role: Role, value: &str) -> bool {
 fn find(text: &str) -> Vec<Found> {
     let mut found = find_as_written(text);
     if text.contains('%') {
-        let (decoded, place) = percent_decoded(text);
-        let encoded = find_as_written(&decoded).into_iter();
-        found.extend(encoded.map(|(kind, span)| (kind, place(span.start)..place(span.end))));
+        let encoded = find_as_written(&percent_decoded(text));
+        let offsets = encoded.iter().flat_map(|(_, span)| [span.start, span.end]);
+        let places = places_before_decoding(text, offsets.collect());
+        let placed = |(kind, span): Found| (kind, places[&span.start]..places[&span.end]);
+        found.extend(encoded.into_iter().map(placed));
     }
     found
 }
@@ -86,27 +92,28 @@ fn find_as_written(text: &str) -> Vec<Found> {
     shaped.chain(named.map(|span| (NAMED, span))).collect()
 }
 
-/// With the place in `text` of each offset. What lies beyond ASCII becomes `?`.
-fn percent_decoded(text: &str) -> (String, impl Fn(usize) -> usize) {
-    static ESCAPE: LazyLock<Regex> =
-        LazyLock::new(|| fixed(r"(?i)\+|%[0-7][0-9a-f]|(?:%[89a-f][0-9a-f]){2,}"));
-    // Where each `%` escape ends, in the decoded text and in `text`.
-    let (mut decoded, mut ends, mut done) = (String::new(), vec![(0, 0)], 0);
+/// Each escape becomes one byte, and what lies beyond ASCII `?`.
+fn percent_decoded(text: &str) -> String {
+    let (mut decoded, mut done) = (String::new(), 0);
     for escape in ESCAPE.find_iter(text) {
         decoded.push_str(&text[done..escape.start()]);
+        decoded.push(match &escape.as_str()[1..] {
+            "" => ' ',
+            digits => u8::from_str_radix(digits, 16).map_or('?', char::from),
+        });
         done = escape.end();
-        match &escape.as_str()[1..] {
-            "" => decoded.push(' '),
-            digits => {
-                decoded.push(u8::from_str_radix(digits, 16).map_or('?', char::from));
-                ends.push((decoded.len(), done));
-            }
-        }
     }
-    decoded.push_str(&text[done..]);
-    let place = move |offset| {
-        let (end, place) = ends[ends.partition_point(|&(end, _)| end <= offset) - 1];
-        place + (offset - end)
+    decoded + &text[done..]
+}
+
+/// The place in `text` of each of these offsets into its decoding.
+fn places_before_decoding(text: &str, offsets: BTreeSet<usize>) -> HashMap<usize, usize> {
+    let (mut escapes, mut shrunk) = (ESCAPE.find_iter(text).peekable(), 0);
+    let place = |offset| {
+        while let Some(escape) = escapes.next_if(|escape| escape.start() - shrunk < offset) {
+            shrunk += escape.len() - 1;
+        }
+        (offset, offset + shrunk)
     };
-    (decoded, place)
+    offsets.into_iter().map(place).collect()
 }
