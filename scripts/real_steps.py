@@ -100,6 +100,10 @@ def main() -> None:
         else:
             others = read(options.sets / f"{part}.jsonl")
             write(out / f"{part}.jsonl", others + short + long + with_padding)
+        if part == "train":
+            # Among all the others, few of the long steps are ever drawn.
+            brief = [step for step in of_part if step not in long][::3]
+            write(out / "more.jsonl", brief + long * 5 + plain + with_padding)
 
 
 if __name__ == "__main__":
