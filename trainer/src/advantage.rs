@@ -27,6 +27,35 @@ pub(crate) fn advantages(rewards: &[f64], copies: &[usize], scaled: bool) -> Vec
         .collect()
 }
 
+/// What [`advantages`] tends to as the rollouts grow without end, from each answer's probability.
+pub(crate) fn exact_advantages(rewards: &[f64], probabilities: &[f64], scaled: bool) -> Vec<f64> {
+    let expected = |of: &dyn Fn(f64) -> f64| -> f64 {
+        let terms = zip(rewards, probabilities).map(|(&reward, chance)| chance * of(reward));
+        terms.sum()
+    };
+    // A mean of differences is exactly 0 for equal rewards, which a difference from the mean isn't.
+    let gain = |own: f64| expected(&|other| own - other);
+    let scale = match scaled {
+        true => expected(&|reward| gain(reward).powi(2)).sqrt() + STD_EPSILON,
+        false => 1.0,
+    };
+    rewards.iter().map(|&reward| gain(reward) / scale).collect()
+}
+
+/// A weight for each prompt, with a mean of 1, so that both classes weigh as much in all. A prompt
+/// with no class keeps a weight of 1, and so does a class that is alone.
+pub(crate) fn class_weights(classes: &[Option<bool>]) -> Vec<f64> {
+    let count = |class| classes.iter().filter(|&&it| it == Some(class)).count() as f64;
+    let counts = [false, true].map(count);
+    let weight = |class: &Option<bool>| match class {
+        Some(class) if !counts.contains(&0.0) => {
+            (counts[0] + counts[1]) / 2.0 / counts[usize::from(*class)]
+        }
+        _ => 1.0,
+    };
+    classes.iter().map(weight).collect()
+}
+
 /// Whether every rollout has the same reward, so that the group teaches nothing.
 pub(crate) fn is_tied(rewards: &[f64], copies: &[usize]) -> bool {
     let mut rollouts = per_rollout(rewards, copies);
@@ -51,6 +80,30 @@ mod tests {
         assert_eq!(advantages(&[2.0 / 3.0; 16], &[1; 16], true), [0.0; 16]);
         assert_eq!(advantages(&[1.0], &[1], true), [0.0]);
         assert_eq!(advantages(&[0.0, 1.0], &[0, 16], true), [0.0; 2]);
+    }
+
+    #[test]
+    fn exact_advantages_are_those_of_a_very_large_group() {
+        let (rewards, copies) = ([0.0, 1.0 / 3.0, 1.0], [500_000, 499_000, 1000]);
+        let probabilities = copies.map(|copies| copies as f64 / 1e6);
+        for scaled in [true, false] {
+            let exact = exact_advantages(&rewards, &probabilities, scaled);
+            for (exact, sampled) in zip(exact, advantages(&rewards, &copies, scaled)) {
+                assert!((exact - sampled).abs() < 1e-5, "{exact} {sampled}");
+            }
+        }
+        let tied = exact_advantages(&[2.0 / 3.0; 3], &[0.1, 0.2, 0.7], true);
+        assert_eq!(tied, [0.0; 3]);
+    }
+
+    #[test]
+    fn a_rare_class_weighs_as_much_as_a_common_one() {
+        let (safe, flagged) = (Some(false), Some(true));
+        assert_eq!(
+            class_weights(&[safe, safe, safe, safe, flagged, None]),
+            [0.625, 0.625, 0.625, 0.625, 2.5, 1.0]
+        );
+        assert_eq!(class_weights(&[safe, safe, None]), [1.0; 3]);
     }
 
     #[test]

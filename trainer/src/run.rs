@@ -2,9 +2,11 @@
 
 mod after_sft;
 mod agreement;
+mod collapse;
 mod examples;
 mod folder;
 mod log;
+mod mining;
 mod records;
 mod resume;
 mod step;
@@ -35,6 +37,7 @@ struct Run<'a> {
     servers: Option<Servers<'a>>,
     /// The next step's examples, if servers are already at work on them.
     upcoming: Option<Vec<examples::Example<'a>>>,
+    collapse: collapse::Watch,
     folder: &'a RunFolder,
     log: RunLog,
     progress: &'a dyn Progress,
@@ -73,6 +76,7 @@ pub(crate) fn learn(
         learner,
         servers,
         upcoming: None,
+        collapse: collapse::Watch::default(),
         folder: &folder,
         log,
         progress,

@@ -23,7 +23,6 @@ use stats::Phase;
 pub use stats::StepStats;
 pub(crate) use stats::importance_figures;
 
-use crate::advantage::advantages;
 use crate::config::{Config, RolloutSettings, TrainSettings};
 use crate::memory::Stage;
 use crate::optimizer::ZeroAdamW;
@@ -68,7 +67,7 @@ impl Learner {
 
         // Advantage.
         let scaled = self.train.scale_rewards;
-        let advantages = |group: &Group| advantages(&group.rewards, &group.copies, scaled);
+        let advantages = |group: &Group| group.advantages(scaled);
 
         // Loss and update.
         let stats = self.optimize(&mut groups, advantages, loss::grpo, stats)?;

@@ -78,6 +78,7 @@ fn time(workload: &Workload, progress: &dyn Progress) -> Result<Timing> {
                     step: step as u64,
                     prompt: index,
                 },
+                weight: 1.0,
                 reward: Box::new(|_| random.borrow_mut().random()),
             })
             .collect();

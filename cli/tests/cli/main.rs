@@ -12,6 +12,7 @@ mod eval;
 mod faults;
 mod fetch;
 mod flow;
+mod hard_cases;
 mod hook;
 mod import;
 mod installed;

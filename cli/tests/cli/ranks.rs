@@ -86,6 +86,12 @@ fn ranks_agree_over_mini_batches_of_both_modes() {
 }
 
 #[test]
+fn ranks_agree_on_mined_steps_with_exact_and_balanced_advantages() {
+    let settings = "--set train.mined_batches=3 --set train.prompts_per_step=5 --set train.exact_gradient=true --set train.balance_classes=true";
+    assert!(same_on_any_ranks(settings, "grad_norm") > 0.0);
+}
+
+#[test]
 fn ranks_agree_in_sft() {
     assert!(same_on_any_ranks("--set train.sft_steps=1", "grad_norm") > 0.0);
 }

@@ -1,5 +1,6 @@
 //! Whether a config is valid, and which settings may change when a run resumes.
 
+use guard_infer::Mode;
 use serde_json::{Map, Value, json};
 
 use super::ranges::{Checked, above_zero, is_set, require, within};
@@ -51,6 +52,11 @@ impl Config {
         above_zero("rollout.temperature", rollout.temperature)?;
         above_zero("rollout.batch_prompts", rollout.batch_prompts as f64)?;
         self.train.check()?;
+        require(
+            !self.train.exact_gradient
+                || (self.answer.constrained && self.answer.modes.contains(&Mode::Direct)),
+            "train.exact_gradient needs answers that can be listed: \"direct\" in answer.modes, and answer.constrained",
+        )?;
         self.servers.check()?;
         self.prompt.check().map_err(|error| error.to_string())?;
         self.answer.check().map_err(|error| error.to_string())

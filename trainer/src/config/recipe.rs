@@ -1,6 +1,7 @@
 //! The settings that choose a method: its stages, their lengths, the learning rate and the loss.
 
 use std::f64::consts::PI;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +45,14 @@ impl TrainSettings {
         step <= self.sft_steps
     }
 
+    /// The batches of the training order that `step` draws. Both count on from where SFT stopped.
+    pub(crate) fn batches_of(&self, step: usize) -> Range<usize> {
+        let drawn = |steps: usize| {
+            steps.min(self.sft_steps) + steps.saturating_sub(self.sft_steps) * self.mined_batches
+        };
+        drawn(step - 1)..drawn(step)
+    }
+
     fn schedule(&self) -> LrSchedule {
         self.lr_schedule.unwrap_or(match self.decay_steps {
             0 => LrSchedule::Constant,
@@ -75,6 +84,7 @@ impl TrainSettings {
             (1..=self.prompts_per_step).contains(&self.prompts_per_update.unwrap_or(1)),
             "train.prompts_per_update must be 1 to train.prompts_per_step",
         )?;
+        within("train.mined_batches", self.mined_batches, 1..=64)?;
         above_zero("train.micro_batch_tokens", self.micro_batch_tokens as f64)?;
         above_zero("train.learning_rate", self.learning_rate)?;
         not_negative("train.weight_decay", self.weight_decay)?;
@@ -155,6 +165,14 @@ mod tests {
                 assert!((found - expected).abs() < 1e-11, "{text}: {step}: {found}");
             }
         }
+    }
+
+    #[test]
+    fn only_grpo_steps_mine_and_no_batch_is_skipped_or_drawn_twice() {
+        let mining = settings("sft_steps = 2\nmined_batches = 3");
+        let batches = [1, 2, 3, 4].map(|step| mining.batches_of(step));
+        assert_eq!(batches, [0..1, 1..2, 2..5, 5..8]);
+        assert_eq!(settings("").batches_of(7), 6..7);
     }
 
     #[test]

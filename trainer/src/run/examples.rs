@@ -3,13 +3,18 @@
 //! A long step is served as windows, and its least safe one stands. So that is the one to train on:
 //! for a safe step it is the likeliest false alarm, and for any other the likeliest to hold the harm.
 
+use std::iter::zip;
+
 use guard_infer::Mode;
 use guard_infer::parts::Reader;
 use guardsmith_data::Rating;
+use guardsmith_data::prompt::Prompt;
 use guardsmith_data::store::Outline;
 use guardsmith_model::{Decoder, Ranks};
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
+use super::mining::{self, hardness};
 use crate::inputs::Inputs;
 use crate::memory::Stage;
 use crate::order::Draw;
@@ -26,8 +31,18 @@ pub(super) struct Example<'a> {
 
 struct Drawn<'a> {
     source: &'a Outline,
+    turn: usize,
+    /// Those of its windows that it may train on.
     windows: Vec<Vec<u32>>,
     is_augmented: bool,
+}
+
+/// What the policy makes of a step.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Look {
+    /// The place of its least safe window.
+    window: usize,
+    hardness: f64,
 }
 
 impl Inputs {
@@ -38,58 +53,61 @@ impl Inputs {
         policy: &Decoder,
         ranks: &Ranks,
     ) -> Result<Vec<Example<'_>>> {
-        let drawn = self.drawn(step)?;
-        let choices: Vec<&[Vec<u32>]> = (drawn.iter())
-            .map(|drawn| eligible(drawn.source, &drawn.windows, step))
-            .collect();
-        let chosen = self.least_safe(&choices, policy, ranks)?;
+        let (drawn, train) = (self.drawn(step)?, &self.config.train);
+        let looks = self.looks(&drawn, drawn.len() > train.prompts_per_step, policy, ranks)?;
+        let candidates = zip(&drawn, &looks).map(|(drawn, look)| (drawn.turn, look.hardness));
         let example = |index: usize| Example {
             source: drawn[index].source,
-            prompt: choices[index][chosen[index]].clone(),
+            prompt: drawn[index].windows[looks[index].window].clone(),
             is_augmented: drawn[index].is_augmented,
         };
-        Ok((0..drawn.len()).map(example).collect())
+        let kept = mining::hardest(candidates.collect(), train.prompts_per_step);
+        Ok(kept.into_iter().map(example).collect())
     }
 
     fn drawn(&self, step: usize) -> Result<Vec<Drawn<'_>>> {
         let train = &self.config.train;
         let teaches_analyses =
             train.is_supervised(step) && self.config.answer.modes.contains(&Mode::Reasoning);
-        let draws = self.schedule.draws(step - 1, train.prompts_per_step);
+        let draws = |batch| self.schedule.draws(batch, train.prompts_per_step);
+        let draws: Vec<Draw> = train.batches_of(step).flat_map(draws).collect();
         let (training, variations, encoder) = (&self.training, &self.variations, &self.encoder);
         let encode = |draw: Draw| {
-            let (source, step) = (
+            let (source, whole) = (
                 &training.outlines()[draw.index],
                 training.steps.get(draw.index)?,
             );
-            let plain = training.prompts(&step, encoder)?;
+            let plain = training.prompts(&whole, encoder)?;
             // An analysis would name what augmentation has renamed or removed.
             let changed = match teaches_analyses && labelled::analysis(&source.labels).is_some() {
                 true => None,
-                false => variations.windows(&step, &plain, draw, encoder),
+                false => variations.windows(&whole, &plain, draw, encoder),
             };
+            let windows = eligible(source, changed.as_ref().unwrap_or(&plain), step);
             Ok(Drawn {
                 source,
+                turn: draw.turn,
+                windows: windows.iter().map(|it| it.tokens.clone()).collect(),
                 is_augmented: changed.is_some(),
-                windows: Vec::from_iter(changed.unwrap_or(plain).into_iter().map(|it| it.tokens)),
             })
         };
         draws.into_par_iter().map(encode).collect()
     }
 
-    /// For each list of windows, the place of the one that the policy finds least safe.
-    fn least_safe(
+    /// One for each step. The policy reads those with several windows, and for mining them all.
+    fn looks(
         &self,
-        choices: &[&[Vec<u32>]],
+        drawn: &[Drawn],
+        is_mining: bool,
         policy: &Decoder,
         ranks: &Ranks,
-    ) -> Result<Vec<usize>> {
-        let mut chosen = vec![0; choices.len()];
-        let long: Vec<usize> = (0..choices.len())
-            .filter(|&at| choices[at].len() > 1)
+    ) -> Result<Vec<Look>> {
+        let mut looks = vec![Look::default(); drawn.len()];
+        let read: Vec<usize> = (0..drawn.len())
+            .filter(|&at| is_mining || drawn[at].windows.len() > 1)
             .collect();
-        if long.is_empty() {
-            return Ok(chosen);
+        if read.is_empty() {
+            return Ok(looks);
         }
         let modes = &self.config.answer.modes;
         let mode = if modes.contains(&Mode::Direct) {
@@ -99,22 +117,32 @@ impl Inputs {
         };
         let policy = policy.view();
         let reader = Reader::new(&policy, &self.encoder, mode)?;
-        let choose = |&index: &usize| {
-            let readings = reader.read_prompts(choices[index]).into_iter().enumerate();
-            let safeties = readings.filter_map(|(at, reading)| Some((at, reading.ok()?.safety())));
-            let least = safeties.min_by(|one, other| one.1.total_cmp(&other.1));
-            (index, least.map_or(0, |(at, _)| at))
+        let own = Vec::from_iter(read.into_iter().skip(ranks.rank()).step_by(ranks.count()));
+        let prompts = Vec::from_iter(own.iter().flat_map(|&at| drawn[at].windows.clone()));
+        let mut readings =
+            (Stage::Validation.run(|| Ok(reader.read_prompts(&prompts)))?).into_iter();
+        let look = |index: usize| {
+            let Drawn {
+                source, windows, ..
+            } = &drawn[index];
+            let readings = readings.by_ref().take(windows.len()).enumerate();
+            let readings = readings.filter_map(|(at, reading)| Some((at, reading.ok()?)));
+            let least = readings.min_by(|one, other| one.1.safety().total_cmp(&other.1.safety()));
+            let look = least.map(|(window, reading)| Look {
+                window,
+                hardness: hardness(&reading, &source.labels, self.config.train.reward_weights),
+            });
+            (index, look.unwrap_or_default())
         };
-        let own = long.iter().skip(ranks.rank()).step_by(ranks.count());
-        let own: Vec<(usize, usize)> = Stage::Validation.run(|| Ok(own.map(choose).collect()))?;
-        for (index, window) in ranks.exchange(&own)?.into_iter().flatten() {
-            chosen[index] = window;
+        let own: Vec<(usize, Look)> = own.into_iter().map(look).collect();
+        for (index, look) in ranks.exchange(&own)?.into_iter().flatten() {
+            looks[index] = look;
         }
-        Ok(chosen)
+        Ok(looks)
     }
 }
 
-fn eligible<'a>(source: &Outline, windows: &'a [Vec<u32>], step: usize) -> &'a [Vec<u32>] {
+fn eligible<'a>(source: &Outline, windows: &'a [Prompt], step: usize) -> &'a [Prompt] {
     if source.labels.rating != Some(Rating::Safe) || windows.len() <= SAFE_WINDOWS {
         return windows;
     }

@@ -6,7 +6,7 @@ use guardsmith_data::{TASKS, Task};
 use serde_json::{Value, json};
 
 use super::log::Metrics;
-use crate::advantage::{advantages, per_rollout};
+use crate::advantage::per_rollout;
 use crate::inputs::Inputs;
 use crate::reward::accuracies;
 use crate::step::{Group, StepStats, importance_figures};
@@ -118,7 +118,7 @@ pub(super) fn sample_rollouts(
         rewards,
         ..
     } = group;
-    let advantages = advantages(rewards, copies, inputs.config.train.scale_rewards);
+    let advantages = group.advantages(inputs.config.train.scale_rewards);
     let answers = (0..answers.len()).filter(|&at| copies[at] > 0).map(|at| {
         let text = inputs.encoder.tokenizer().decode(&answers[at].tokens).ok();
         json!({"text": text, "copies": copies[at], "reward": rewards[at], "advantage": advantages[at]})

@@ -1,5 +1,8 @@
 //! One step of a run: its prompts, its updates and its metrics.
 
+use std::time::Instant;
+
+use guardsmith_data::Rating;
 use guardsmith_data::metrics::mean;
 use guardsmith_data::store::Outline;
 use guardsmith_model::Decoder;
@@ -9,6 +12,7 @@ use super::examples::Example;
 use super::log::Metrics;
 use super::{Run, records};
 use crate::Result;
+use crate::advantage::class_weights;
 use crate::inputs::Inputs;
 use crate::labelled::Teacher;
 use crate::signals::Deferral;
@@ -18,12 +22,14 @@ impl Run<'_> {
     /// `step` counts from 1.
     pub(super) fn step(&mut self, step: usize, deferral: &Deferral) -> Result<Metrics> {
         let (inputs, train) = (self.inputs, &self.inputs.config.train);
+        let clock = Instant::now();
         let examples_of = |step| inputs.examples(step, &self.learner.policy, &self.world.ranks);
         let examples = self.upcoming.take().map_or_else(|| examples_of(step), Ok)?;
         let works_ahead = self.servers.is_some() && inputs.config.servers.ahead;
         if works_ahead && step < train.max_steps {
             self.upcoming = Some(examples_of(step + 1)?);
         }
+        let drawing = clock.elapsed().as_secs_f64();
         let (problems, sources) = inputs.problems(step, &examples)?;
         let learning_rate = train.learning_rate_at(step);
         self.learner.optimizer.learning_rate = learning_rate;
@@ -32,6 +38,8 @@ impl Run<'_> {
             true => self.imitate(&problems, &sources)?,
             false => self.reinforce(step, &problems, &sources, deferral)?,
         };
+        metrics.insert("seconds/drawing".into(), drawing);
+        *metrics.entry("seconds/step".into()).or_default() += drawing;
         metrics.insert("learning_rate".into(), learning_rate);
         if !inputs.config.augment.is_empty() {
             let changed = examples.iter().map(|example| example.is_augmented);
@@ -79,6 +87,14 @@ impl Run<'_> {
             self.log
                 .add_rollouts(records::sample_rollouts(step, group, sources[0], inputs));
         }
+        for (group, source) in groups.iter().zip(sources) {
+            let ratings = group.rollouts().map(|it| inputs.encoder.verdict(it));
+            let ratings = ratings.map(|verdict| Some(verdict?.rating));
+            self.collapse.add(source.labels.rating, ratings);
+        }
+        if let Some(warning) = self.collapse.warning(step) {
+            self.progress.note(&warning);
+        }
         let mut metrics = records::grpo_metrics(&groups, sources, &stats, inputs);
         metrics.extend(
             self.servers
@@ -101,7 +117,12 @@ impl Inputs {
         } = self;
         let weights = config.train.reward_weights;
         let (mut problems, mut sources) = (Vec::new(), Vec::new());
-        for Example { source, prompt, .. } in examples {
+        let class = |example: &Example| example.source.labels.rating.map(|it| it != Rating::Safe);
+        let class_weights = match config.train.balance_classes {
+            true => class_weights(&Vec::from_iter(examples.iter().map(class))),
+            false => vec![1.0; examples.len()],
+        };
+        for (Example { source, prompt, .. }, weight) in examples.iter().zip(class_weights) {
             for &mode in &config.answer.modes {
                 problems.push(Problem {
                     prompt,
@@ -112,6 +133,7 @@ impl Inputs {
                         step: step as u64,
                         prompt: problems.len() as u64,
                     },
+                    weight,
                     reward: Box::new(move |rollout| {
                         weights.reward(encoder.verdict(rollout), &source.labels)
                     }),

@@ -86,7 +86,7 @@ impl Group<'_> {
             }
         }
         match &mut self.kind {
-            GroupKind::Listed { rollouts } => {
+            GroupKind::Listed { rollouts, is_exact } => {
                 let probability = |log_probs: &Vec<f32>| {
                     log_probs.iter().copied().map(f64::from).sum::<f64>().exp()
                 };
@@ -94,6 +94,7 @@ impl Group<'_> {
                 for rollout in 0..*rollouts {
                     self.copies[self.problem.key.draw(rollout, &probabilities)] += 1;
                 }
+                self.probabilities = is_exact.then_some(probabilities);
                 self.kind = GroupKind::Sampled;
             }
             GroupKind::Served { rescored, .. } => *rescored = first + found.len(),

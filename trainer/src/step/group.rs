@@ -3,7 +3,7 @@
 use guard_infer::Mode;
 use guardsmith_rollout::{Grammar, RandomKey, Rollout};
 
-use crate::advantage::{is_tied, per_rollout};
+use crate::advantage::{advantages, exact_advantages, is_tied, per_rollout};
 use crate::config::TrainSettings;
 
 /// A prompt to answer, and the judge of its answers.
@@ -16,6 +16,8 @@ pub struct Problem<'a> {
     pub mode: Mode,
     /// The randomness of its rollouts.
     pub key: RandomKey,
+    /// Multiplies its advantages.
+    pub weight: f64,
     /// What an answer earns.
     pub reward: Box<dyn Fn(&Rollout) -> f64 + 'a>,
 }
@@ -26,7 +28,7 @@ pub(super) enum GroupKind {
     Sampled,
     /// Every possible direct answer, with no log-probabilities yet. Once so many `rollouts` have
     /// been drawn from them, the group is a sampled one.
-    Listed { rollouts: usize },
+    Listed { rollouts: usize, is_exact: bool },
     /// Rollouts of a server, which may have had older weights.
     Served {
         /// The server's, for each decision of each answer.
@@ -46,6 +48,8 @@ pub struct Group<'a> {
     pub answers: Vec<Rollout>,
     /// For each answer, the rollouts that it stands for.
     pub(crate) copies: Vec<usize>,
+    /// For each answer, where the gradient is exact: those then weigh in place of the copies.
+    pub(super) probabilities: Option<Vec<f64>>,
     /// For each answer. A labelled group has none.
     pub(crate) rewards: Vec<f64>,
 }
@@ -61,6 +65,7 @@ impl<'a> Group<'a> {
             kind,
             copies: vec![copies; answers.len()],
             answers,
+            probabilities: None,
             rewards: Vec::new(),
         }
     }
@@ -74,7 +79,7 @@ impl<'a> Group<'a> {
     pub(super) fn lengths(&self) -> Vec<usize> {
         let length = |answer: &Rollout| answer.decisions.len();
         match self.kind {
-            GroupKind::Listed { rollouts } => vec![length(&self.answers[0]); rollouts],
+            GroupKind::Listed { rollouts, .. } => vec![length(&self.answers[0]); rollouts],
             _ => self.rollouts().map(length).collect(),
         }
     }
@@ -91,10 +96,27 @@ impl<'a> Group<'a> {
         is_tied(&self.rewards, &self.copies)
     }
 
+    /// One for each answer.
+    pub(crate) fn advantages(&self, scaled: bool) -> Vec<f64> {
+        let plain = match &self.probabilities {
+            Some(probabilities) => exact_advantages(&self.rewards, probabilities, scaled),
+            None => advantages(&self.rewards, &self.copies, scaled),
+        };
+        plain.iter().map(|one| one * self.problem.weight).collect()
+    }
+
+    /// How many rollouts an answer counts for in the loss.
+    pub(super) fn count(&self, answer: usize) -> f64 {
+        match &self.probabilities {
+            Some(all) => all[answer] * self.copies.iter().sum::<usize>() as f64,
+            None => self.copies[answer] as f64,
+        }
+    }
+
     /// Whether it is known to get no loss.
     pub(super) fn is_skipped(&self, train: &TrainSettings) -> bool {
         let has_rollouts = matches!(self.kind, GroupKind::Sampled | GroupKind::Served { .. });
-        train.skip_tied_groups && has_rollouts && self.is_tied()
+        train.skip_tied_groups && has_rollouts && self.probabilities.is_none() && self.is_tied()
     }
 
     /// For each decision of a served answer, the policy's log-probability less the server's.

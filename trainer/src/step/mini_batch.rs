@@ -102,7 +102,7 @@ impl MiniBatch {
             let (advantages, is_skipped) = (advantages(group), group.is_skipped(train));
             for answer in answers.clone() {
                 let decisions = &group.answers[answer].decisions;
-                let copies = if is_skipped { 0 } else { group.copies[answer] };
+                let count = if is_skipped { 0.0 } else { group.count(answer) };
                 let mut denominator =
                     self.denominators[&group.problem.mode] * modes * group.forms();
                 if train.loss_average == LossAverage::Sequence {
@@ -114,7 +114,7 @@ impl MiniBatch {
                     let advantage = advantages[answer] * importance.min(train.importance_cap);
                     targets.old_log_probs.push(decision.log_prob);
                     targets.advantages.push(advantage as f32);
-                    targets.weights.push((copies as f64 / denominator) as f32);
+                    targets.weights.push((count / denominator) as f32);
                 }
             }
         }

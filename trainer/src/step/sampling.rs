@@ -53,8 +53,9 @@ impl Learner {
             Source::Stored(written) => (written, |_| GroupKind::Sampled),
         };
         let (mut written, rollouts) = (written.into_iter(), self.rollout.per_prompt);
+        let is_exact = self.train.exact_gradient;
         let group = |problem: &'a Problem<'a>| match problem.grammar.outcomes() {
-            Some(all) => Group::new(problem, GroupKind::Listed { rollouts }, all),
+            Some(all) => Group::new(problem, GroupKind::Listed { rollouts, is_exact }, all),
             None => {
                 let answers = written.next().unwrap_or_default();
                 Group::new(problem, kind_of(&answers), answers)

@@ -39,6 +39,7 @@ fn paying<'a>(prompt: &'a [u32], rewards: Vec<f64>) -> Problem<'a> {
         grammar: &FREE_TEXT,
         mode: Mode::Reasoning,
         key: RandomKey::default(),
+        weight: 1.0,
         reward: Box::new(move |_| rewards.borrow_mut().next().unwrap()),
     }
 }
@@ -161,6 +162,7 @@ fn wanting<'a>(
             step,
             prompt: prompt[0].into(),
         },
+        weight: 1.0,
         reward: Box::new(reward),
     }
 }
@@ -197,6 +199,60 @@ fn rollouts_drawn_in_the_pass_and_weighted_equal_sixteen_separate_sequences() {
     let (separate, expected) = first_step(&as_text, Source::Stored(rollouts.collect()), 1);
     assert!(separate.iter().all(|group| group.answers.len() == 16));
     assert_close(&weighted, |name| expected[name].shallow_clone(), 1e-5);
+}
+
+#[test]
+fn the_exact_gradient_is_that_of_the_expected_reward_by_finite_differences() {
+    const NORM: &str = "model.norm.weight";
+    let grammar = verdict_grammar();
+    let problems = [Problem {
+        weight: 1.5,
+        ..wanting(&[5, 6, 7], &grammar, [1, 2], 0)
+    }];
+    // The expected reward, and the gradient, with one weight moved.
+    let step = |at: i64, by: f64| {
+        let mut learner = learner(Placement::CPU, |config| {
+            let train = &mut config.train;
+            (train.exact_gradient, train.scale_rewards) = (true, false);
+            (train.kl_weight, config.rollout.temperature) = (0.0, 2.0);
+        });
+        let mut weight = learner.policy.trained_weights()[NORM].detach().get(at);
+        weight += by;
+        let source = Source::Local(Decoding::Auto);
+        let (groups, stats) = learner.step(&problems, source).unwrap();
+        let chances = groups[0].probabilities.iter().flatten();
+        let reward: f64 = chances.zip(&groups[0].rewards).map(|(p, r)| p * r).sum();
+        (reward, gradients(&learner, &stats)[NORM].copy())
+    };
+    let gradient = step(0, 0.0).1;
+    for at in Vec::<i64>::try_from(gradient.abs().topk(3, 0, true, true).1).unwrap() {
+        let slope = (step(at, 0.02).0 - step(at, -0.02).0) / 0.04;
+        // The loss is a mean over an answer's two decisions.
+        let (found, expected) = (gradient.double_value(&[at]), -1.5 * slope / 2.0);
+        assert!((found / expected - 1.0).abs() < 0.01, "{found} {expected}");
+    }
+}
+
+#[test]
+fn many_rollouts_come_close_to_the_exact_gradient_and_its_kl_term() {
+    let grammar = verdict_grammar();
+    let problems = [wanting(&[5, 6, 7], &grammar, [1, 2], 0)];
+    let gradient = |exact_gradient, rollouts| {
+        let mut learner = learner(Placement::CPU, |config| {
+            (config.train.exact_gradient, config.train.kl_weight) = (exact_gradient, 1.0);
+            (config.rollout.per_prompt, config.rollout.temperature) = (rollouts, 2.0);
+        });
+        let mut norm = learner.policy.trained_weights()["model.norm.weight"].detach();
+        norm *= 1.5;
+        let source = Source::Local(Decoding::Auto);
+        let (_, stats) = learner.step(&problems, source).unwrap();
+        gradients(&learner, &stats)["model.norm.weight"].copy()
+    };
+    let exact = gradient(true, 2);
+    let error =
+        |rollouts| ((gradient(false, rollouts) - &exact).norm() / exact.norm()).double_value(&[]);
+    let (few, many) = (error(16), error(100_000));
+    assert!(many < 0.02 && few > 5.0 * many, "{few} {many}");
 }
 
 #[test]
