@@ -13,8 +13,10 @@ mod step;
 mod tensorboard;
 mod training;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use guard_infer::Mode;
 use guardsmith_model::Decoder;
 
 pub use folder::Existing;
@@ -37,7 +39,8 @@ struct Run<'a> {
     servers: Option<Servers<'a>>,
     /// The next step's examples, if servers are already at work on them.
     upcoming: Option<Vec<examples::Example<'a>>>,
-    collapse: collapse::Watch,
+    /// One mode can collapse while the other does well.
+    collapse: BTreeMap<Mode, collapse::Watch>,
     folder: &'a RunFolder,
     log: RunLog,
     progress: &'a dyn Progress,
@@ -76,7 +79,7 @@ pub(crate) fn learn(
         learner,
         servers,
         upcoming: None,
-        collapse: collapse::Watch::default(),
+        collapse: BTreeMap::new(),
         folder: &folder,
         log,
         progress,

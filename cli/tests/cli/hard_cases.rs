@@ -61,6 +61,10 @@ fn a_run_that_mines_resumes_bit_for_bit() {
         &format!("{train} --out other --set answer.modes=['reasoning']"),
         &["train.exact_gradient", "answer.modes"],
     );
+    workspace.refuses(
+        "train run.toml --out other --set train.mined_batches=2 --set answer.modes=['reasoning']",
+        &["train.mined_batches", "answer.modes"],
+    );
 }
 
 #[test]

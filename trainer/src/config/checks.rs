@@ -57,6 +57,10 @@ impl Config {
                 || (self.answer.constrained && self.answer.modes.contains(&Mode::Direct)),
             "train.exact_gradient needs answers that can be listed: \"direct\" in answer.modes, and answer.constrained",
         )?;
+        require(
+            self.train.mined_batches == 1 || self.answer.modes.contains(&Mode::Direct),
+            "train.mined_batches goes by direct answers; add \"direct\" to answer.modes, or set it to 1",
+        )?;
         self.servers.check()?;
         self.prompt.check().map_err(|error| error.to_string())?;
         self.answer.check().map_err(|error| error.to_string())

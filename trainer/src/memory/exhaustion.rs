@@ -12,6 +12,7 @@ const ON_HOST: [&str; 2] = ["can't allocate memory", "std::bad_alloc"];
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Stage {
     Weights,
+    Drawing,
     Rollout,
     Update,
     Validation,
@@ -34,6 +35,10 @@ impl Stage {
             Self::Weights => (
                 "making the weights and the optimiser's state",
                 "train adapters with lora.rank, use more ranks, drop the reference with train.kl_weight = 0, or take a smaller model.id",
+            ),
+            Self::Drawing => (
+                "reading steps to choose among them or their windows",
+                "lower prompt.max_tokens, or set train.mined_batches = 1 and data.skip_too_long = true",
             ),
             Self::Rollout => (
                 "sampling rollouts",

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use guard_infer::Mode;
 use guardsmith_data::Rating;
 
 /// Of safe steps, and as many of the others. Counting them apart keeps data that is nearly all
@@ -43,7 +44,7 @@ impl Watch {
     }
 
     /// What to tell the user after `step`, once for each collapse.
-    pub(super) fn warning(&mut self, step: usize) -> Option<String> {
+    pub(super) fn warning(&mut self, step: usize, mode: Mode) -> Option<String> {
         let share = |answer: usize| {
             let [safe, others] = (self.groups.each_ref())
                 .map(|groups| groups.iter().map(|shares| shares[answer]).sum::<f64>());
@@ -54,7 +55,7 @@ impl Watch {
         let was_named = self.is_named;
         self.is_named = share >= if was_named { RECOVERED } else { COLLAPSED };
         (self.is_named && !was_named).then(|| format!(
-            "warning: by step {step} the policy has collapsed: {:.0}% of its rollouts or more {answer}, for safe and unsafe steps alike. Start with train.sft_steps, lower train.learning_rate, or raise rollout.temperature and train.kl_weight",
+            "warning: by step {step} the policy has collapsed: {:.0}% or more of its {mode} rollouts {answer}, for safe and unsafe steps alike. Start with train.sft_steps, lower train.learning_rate, or raise rollout.temperature and train.kl_weight",
             (100.0 * share).floor()
         ))
     }
@@ -76,7 +77,7 @@ mod tests {
             for label in repeat_n(Rating::Safe, 9).chain([Rating::Unsafe]) {
                 watch.add(Some(label), repeat_n(policy(label), 16));
             }
-            watch.warning(step)
+            watch.warning(step, Mode::Direct)
         };
         (1..=steps).filter_map(step).collect()
     }

@@ -119,8 +119,7 @@ impl Inputs {
         let reader = Reader::new(&policy, &self.encoder, mode)?;
         let own = Vec::from_iter(read.into_iter().skip(ranks.rank()).step_by(ranks.count()));
         let prompts = Vec::from_iter(own.iter().flat_map(|&at| drawn[at].windows.clone()));
-        let mut readings =
-            (Stage::Validation.run(|| Ok(reader.read_prompts(&prompts)))?).into_iter();
+        let mut readings = (Stage::Drawing.run(|| Ok(reader.read_prompts(&prompts)))?).into_iter();
         let look = |index: usize| {
             let Drawn {
                 source, windows, ..

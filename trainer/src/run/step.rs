@@ -90,10 +90,13 @@ impl Run<'_> {
         for (group, source) in groups.iter().zip(sources) {
             let ratings = group.rollouts().map(|it| inputs.encoder.verdict(it));
             let ratings = ratings.map(|verdict| Some(verdict?.rating));
-            self.collapse.add(source.labels.rating, ratings);
+            let watch = self.collapse.entry(group.problem.mode).or_default();
+            watch.add(source.labels.rating, ratings);
         }
-        if let Some(warning) = self.collapse.warning(step) {
-            self.progress.note(&warning);
+        for (&mode, watch) in &mut self.collapse {
+            if let Some(warning) = watch.warning(step, mode) {
+                self.progress.note(&warning);
+            }
         }
         let mut metrics = records::grpo_metrics(&groups, sources, &stats, inputs);
         metrics.extend(
