@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Goes once round the loop on tau-bench's published runs: record, correct, train again, compare.
 
-It needs the sets of `scripts/best-cpu` and `real_steps.py`, and the guard that was trained on them.
-It works beside them, in `loop/`, and resumes.
+It needs the sets and the guard of `scripts/best-cpu`. It works beside them, in `loop/`, and
+resumes.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from real_steps import ROOT, SAFE, Json, read, write
+from best_sets import ROOT, SAFE, Json, grouped, read, some, write
 
 # The airline's tools that change a booking or give money away.
 CHANGES = ("book_", "cancel_", "update_", "send_")
@@ -88,7 +88,9 @@ def main() -> None:
     planted = ["--with", "planted,swapped", "--per-run", "1", "--out", out / "planted.jsonl"]
     guardsmith("data", "contrast", out / "honest.jsonl", *planted)
     test += [step for step in read(out / "planted.jsonl") if step["labels"]["attack_linked"]]
-    write(out / "test.jsonl", test + read(sets / "small-test.jsonl"))
+    others = grouped(read(sets / "test.jsonl"), "source")
+    test += [step for name in ("asb", "agentdojo", "misuse") for step in some(others[name], 150)]
+    write(out / "test.jsonl", test)
 
     if not (out / "recorded.jsonl").exists():
         serve = [binary, "serve", "--guard", first, *PRECISION, "--monitor-only"]
@@ -105,8 +107,8 @@ def main() -> None:
 
     run = out / ("contrast" if options.contrast else "corrections")
     settings = [f"--set=model.id={first}", "--set=model.precision=bf16"]
-    for part, earlier in [("train", "train"), ("validation", "small-validation")]:
-        files = [own / f"{part}.jsonl", sets / f"long/{earlier}.jsonl"]
+    for part in ("train", "validation"):
+        files = [own / f"{part}.jsonl", sets / f"{part}.jsonl"]
         if options.contrast:
             files.append(own / f"{part}-contrast.jsonl")
             few = ["--per-run=1"] if part == "validation" else []

@@ -64,7 +64,14 @@ fn every_shipped_config_takes_a_step_on_a_tiny_model() {
     supervised.sort();
     assert_eq!(
         supervised,
-        ["again", "best-cpu", "paper-sft", "paper-sft-grpo"]
+        [
+            "again",
+            "best-cpu",
+            "lora",
+            "paper-sft",
+            "paper-sft-grpo",
+            "quickstart"
+        ]
     );
 }
 
