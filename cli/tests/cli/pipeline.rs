@@ -247,6 +247,22 @@ fn the_benchmark_times_the_workload_that_it_names() {
 }
 
 #[test]
+fn a_guard_is_calibrated_in_the_precision_of_its_run_with_adapters_or_without() {
+    let workspace = Workspace::new();
+    let calibration = |precision: &str, rank: usize| {
+        let run = format!("{precision}-{rank}");
+        workspace.run(&format!(
+            "train run.toml --out {run} --set train.max_steps=0 --set model.precision={precision} --set lora.rank={rank}"
+        ));
+        workspace.records(&format!("{run}/guard/guard.json"))[0]["calibration"].clone()
+    };
+    // An adapter that hasn't been trained changes nothing.
+    let adapted = calibration("bf16", 2);
+    assert_eq!(adapted, calibration("bf16", 0));
+    assert_ne!(adapted, calibration("f32", 2));
+}
+
+#[test]
 fn small_adapters_trained_in_bf16_survive_the_export() {
     let workspace = Workspace::new();
     let settings = "--set model.precision=bf16 --set lora.rank=2 --set train.learning_rate=1e-6";

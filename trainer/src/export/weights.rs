@@ -25,7 +25,7 @@ pub enum Form {
 pub(super) struct Written {
     /// With nothing rounded, for its known answer.
     pub(super) exact: Placement,
-    /// As it runs by default on the config's device, for its calibration.
+    /// On the config's device and in its precision, for its calibration.
     pub(super) served: Placement,
 }
 
@@ -63,7 +63,7 @@ pub(super) fn write(
     let precision = if base_must_be_f32 {
         Precision::F32
     } else {
-        Precision::Auto
+        config.model.precision
     };
     let served = Placement::resolve(config.device, precision)?;
     let weights = lora.initial_weights(base.config(), Placement::CPU, config.seed);
