@@ -53,15 +53,15 @@ impl Inputs {
         policy: &Decoder,
         ranks: &Ranks,
     ) -> Result<Vec<Example<'_>>> {
-        let (drawn, train) = (self.drawn(step)?, &self.config.train);
-        let looks = self.looks(&drawn, drawn.len() > train.prompts_per_step, policy, ranks)?;
+        let mut drawn = self.drawn(step)?;
+        let looks = self.looks(&drawn, policy, ranks)?;
         let candidates = zip(&drawn, &looks).map(|(drawn, look)| (drawn.turn, look.hardness));
+        let kept = mining::hardest(candidates.collect(), self.config.train.prompts_per_step);
         let example = |index: usize| Example {
             source: drawn[index].source,
-            prompt: drawn[index].windows[looks[index].window].clone(),
+            prompt: drawn[index].windows.swap_remove(looks[index].window),
             is_augmented: drawn[index].is_augmented,
         };
-        let kept = mining::hardest(candidates.collect(), train.prompts_per_step);
         Ok(kept.into_iter().map(example).collect())
     }
 
@@ -95,13 +95,8 @@ impl Inputs {
     }
 
     /// One for each step. The policy reads those with several windows, and for mining them all.
-    fn looks(
-        &self,
-        drawn: &[Drawn],
-        is_mining: bool,
-        policy: &Decoder,
-        ranks: &Ranks,
-    ) -> Result<Vec<Look>> {
+    fn looks(&self, drawn: &[Drawn], policy: &Decoder, ranks: &Ranks) -> Result<Vec<Look>> {
+        let is_mining = drawn.len() > self.config.train.prompts_per_step;
         let mut looks = vec![Look::default(); drawn.len()];
         let read: Vec<usize> = (0..drawn.len())
             .filter(|&at| is_mining || drawn[at].windows.len() > 1)

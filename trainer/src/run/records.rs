@@ -2,36 +2,27 @@
 
 use guardsmith_data::metrics::mean;
 use guardsmith_data::store::Outline;
-use guardsmith_data::{TASKS, Task};
+use guardsmith_data::{Labels, TASKS, Task, Verdict};
 use serde_json::{Value, json};
 
 use super::log::Metrics;
 use crate::advantage::per_rollout;
+use crate::config::TrainSettings;
 use crate::inputs::Inputs;
 use crate::reward::accuracies;
 use crate::step::{Group, StepStats, importance_figures};
 use crate::validation::defined;
 
-/// `sources` has the labelled step of each group.
+/// `answers` has each rollout's verdict, with the labels of its step.
 pub(super) fn grpo_metrics(
     groups: &[Group],
-    sources: &[&Outline],
+    answers: &[(Option<Verdict>, &Labels)],
     stats: &StepStats,
-    inputs: &Inputs,
+    train: &TrainSettings,
 ) -> Metrics {
-    let train = &inputs.config.train;
     let rewards = groups
         .iter()
         .flat_map(|group| per_rollout(&group.rewards, &group.copies));
-    let answers: Vec<_> = groups
-        .iter()
-        .zip(sources)
-        .flat_map(|(group, source)| {
-            group
-                .rollouts()
-                .map(|rollout| (inputs.encoder.verdict(rollout), &source.labels))
-        })
-        .collect();
 
     let mut metrics = common_metrics(groups, stats);
     metrics.extend(defined([
@@ -45,7 +36,7 @@ pub(super) fn grpo_metrics(
     let means = stats.means().into_iter();
     let figures = means.chain(importance_figures(groups, train.importance_cap));
     metrics.extend(figures.map(|(name, value)| (name.to_owned(), value)));
-    metrics.extend(accuracies(&answers));
+    metrics.extend(accuracies(answers));
     for task in Task::ALL {
         let name = TASKS[task].name;
         if let Some(&accuracy) = metrics.get(&format!("accuracy/{name}")) {

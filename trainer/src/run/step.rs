@@ -87,18 +87,20 @@ impl Run<'_> {
             self.log
                 .add_rollouts(records::sample_rollouts(step, group, sources[0], inputs));
         }
+        let mut answers = Vec::new();
         for (group, source) in groups.iter().zip(sources) {
-            let ratings = group.rollouts().map(|it| inputs.encoder.verdict(it));
-            let ratings = ratings.map(|verdict| Some(verdict?.rating));
+            let verdicts = Vec::from_iter(group.rollouts().map(|it| inputs.encoder.verdict(it)));
+            let ratings = verdicts.iter().map(|&verdict| Some(verdict?.rating));
             let watch = self.collapse.entry(group.problem.mode).or_default();
             watch.add(source.labels.rating, ratings);
+            answers.extend(verdicts.into_iter().map(|it| (it, &source.labels)));
         }
         for (&mode, watch) in &mut self.collapse {
             if let Some(warning) = watch.warning(step, mode) {
                 self.progress.note(&warning);
             }
         }
-        let mut metrics = records::grpo_metrics(&groups, sources, &stats, inputs);
+        let mut metrics = records::grpo_metrics(&groups, &answers, &stats, &inputs.config.train);
         metrics.extend(
             self.servers
                 .iter()
