@@ -102,6 +102,16 @@ impl Checkpoint {
         self.state.summary.validation.as_ref()
     }
 
+    /// Tells two checkpoints of one step apart. None in version 1, which has no checksums.
+    pub(crate) fn weights_fingerprint(&self) -> Option<String> {
+        let (writers, mut hasher) = (self.state.ranks.get(), blake3::Hasher::new());
+        for writer in 0..writers {
+            let name = Part::Weights.file_name(writer, writers);
+            hasher.update(self.state.checksum_of(&name)?.as_bytes());
+        }
+        Some(hasher.finalize().to_string())
+    }
+
     /// Whether its weights replace the adapter of `start`, the model that its run started from.
     pub(crate) fn continues_adapter(&self, start: &ModelFolder) -> Result<bool> {
         Ok(self.origins().inherits && parent::continues_adapter(&self.config, start)?)

@@ -45,7 +45,8 @@ pub fn export(
         "the checkpoint's config",
         overrides,
     )?;
-    if let Some(conflict) = config.conflicts_with(&checkpoint.config).first() {
+    let conflicts = config.conflicts_with(&checkpoint.config, checkpoint.position().step);
+    if let Some(conflict) = conflicts.first() {
         return Err(Error::input(format!(
             "{conflict}, but the checkpoint was trained with the first; leave that setting out"
         )));
@@ -181,11 +182,14 @@ pub(crate) fn write_guard(
     staged.commit()
 }
 
-/// Whether the guard in `folder` is this step's, calibrated on this data.
-pub(crate) fn is_current(folder: &Path, step: usize, validation: &Dataset) -> bool {
+/// Whether the guard in `folder` is this checkpoint's, calibrated on this data.
+pub(crate) fn is_current(folder: &Path, checkpoint: &Checkpoint, validation: &Dataset) -> bool {
     Manifest::read(folder).is_ok_and(|Manifest { provenance, .. }| {
-        let steps = |key: &str| provenance["training"][key].as_u64().unwrap_or(0);
-        steps("sft_steps").checked_add(steps("grpo_steps")) == Some(step as u64)
+        let training = &provenance["training"];
+        let steps = |key: &str| training[key].as_u64().unwrap_or(0);
+        steps("sft_steps").checked_add(steps("grpo_steps"))
+            == Some(checkpoint.position().step as u64)
+            && training["weights"] == json!(checkpoint.weights_fingerprint())
             && provenance["calibration"]["fingerprint"] == validation.fingerprint()
     })
 }

@@ -100,7 +100,7 @@ pub(crate) fn export_last(
         Error::input(format!("{path} was emptied during the run"))
     })?;
     let last = Checkpoint::open_for_export(&last)?;
-    if !export::is_current(&folder.guard(), last.position().step, &inputs.validation) {
+    if !export::is_current(&folder.guard(), &last, &inputs.validation) {
         export::check_base(&last, &inputs.config, &inputs.model)?;
         Stage::Export.run(|| {
             export::write_guard(

@@ -140,6 +140,50 @@ fn grpo_after_sft_stays_near_the_sft_model_wherever_the_run_is_resumed() {
 }
 
 #[test]
+fn grpo_settings_may_change_until_grpo_begins() {
+    let workspace = Workspace::new();
+    let sft = "train run.toml --resume --set train.sft_steps=2 --set train.validate_every=0 --set train.checkpoint_every=2";
+    let own_rate =
+        format!("{sft} --set train.sft_learning_rate=0.02 --set train.lr_schedule=linear");
+    let grpo = [
+        "rollout.per_prompt=5",
+        "rollout.temperature=3",
+        "train.mined_batches=2",
+        "train.reward_weights=[1,2,3]",
+        "train.scale_rewards=false",
+        "train.exact_gradient=true",
+        "train.balance_classes=true",
+        "train.skip_tied_groups=true",
+        "train.clip_ratio_low=0.1",
+        "train.clip_ratio_high=0.3",
+        "train.dual_clip=2",
+        "train.importance_cap=1",
+        "train.kl_weight=0.5",
+        "train.learning_rate=0.01",
+        "train.decay_steps=9",
+    ];
+    let first = format!("{own_rate} --set train.max_steps=4");
+    let second = format!("{first} --set {}", grpo.join(" --set "));
+    workspace.run(&format!("{second} --out whole"));
+    workspace.run(&format!("{first} --out parts"));
+    let weights = |run: &str| workspace.read(&format!("{run}/guard/model.safetensors"));
+    assert!(weights("whole") != weights("parts"));
+    let again = format!("{second} --out parts");
+    workspace.refuses(&again, &["train.kl_weight was", "train.learning_rate was"]);
+
+    // The guard of the first try is of the same step, and must not stand for the second.
+    fs::remove_dir_all(workspace.path("parts/checkpoints/step-000004")).unwrap();
+    workspace.run(&again);
+    assert!(weights("whole") == weights("parts"));
+
+    let shared = format!("{sft} --set train.max_steps=2 --out shared");
+    workspace.run(&shared);
+    for key in ["train.learning_rate", "train.decay_steps"] {
+        workspace.refuses(&format!("{shared} --set {key}=1"), &[&format!("{key} was")]);
+    }
+}
+
+#[test]
 fn a_schedule_that_spans_the_run_is_not_bent_by_taking_the_run_further() {
     let workspace = Workspace::new();
     let train =

@@ -135,6 +135,10 @@ impl State {
         self.files.is_some()
     }
 
+    pub(super) fn checksum_of(&self, name: &str) -> Option<&String> {
+        self.files.as_ref()?.get(name)
+    }
+
     pub(super) fn verify(&self, folder: &Path, name: &str) -> std::result::Result<(), Unusable> {
         let path = folder.join(name);
         let Some(files) = &self.files else {

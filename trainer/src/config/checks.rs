@@ -27,6 +27,23 @@ const FREE_ON_RESUME: &[&str] = &[
     "train.timeout_minutes",
 ];
 
+/// No SFT step reads these, so they may change until the first GRPO step.
+const ONLY_FOR_GRPO: &[&str] = &[
+    "rollout.per_prompt",
+    "rollout.temperature",
+    "train.mined_batches",
+    "train.reward_weights",
+    "train.scale_rewards",
+    "train.exact_gradient",
+    "train.balance_classes",
+    "train.skip_tied_groups",
+    "train.clip_ratio_low",
+    "train.clip_ratio_high",
+    "train.dual_clip",
+    "train.importance_cap",
+    "train.kl_weight",
+];
+
 impl Config {
     pub(super) fn check(&self) -> Checked {
         let Self {
@@ -66,18 +83,23 @@ impl Config {
         self.answer.check().map_err(|error| error.to_string())
     }
 
-    /// Each setting that differs from `earlier` and must not, as "key was A and is now B".
-    pub(crate) fn conflicts_with(&self, earlier: &Self) -> Vec<String> {
-        let mut earlier = earlier.clone();
-        // A run that was all SFT had no GRPO steps for its schedule to span.
-        if earlier.train.lr_schedule.is_some() && earlier.train.decay_steps == 0 {
-            earlier.train.decay_steps = self.train.decay_steps;
-        }
+    /// Each setting that differs from `earlier` and must not after so many steps, as "key was A and
+    /// is now B".
+    pub(crate) fn conflicts_with(&self, earlier: &Self, steps_taken: usize) -> Vec<String> {
+        let train = &earlier.train;
+        let is_only_for_grpo = |key: &str| match key {
+            // SFT falls back on these where it has no rate or schedule of its own.
+            "train.learning_rate" => train.sft_learning_rate.is_some(),
+            "train.decay_steps" => train.lr_schedule.is_some(),
+            _ => ONLY_FOR_GRPO.contains(&key),
+        };
         let conflict = |(key, now, earlier): (String, String, String)| {
-            let is_free = FREE_ON_RESUME.contains(&key.as_str()) || key.starts_with("servers.");
+            let is_free = FREE_ON_RESUME.contains(&key.as_str())
+                || key.starts_with("servers.")
+                || (train.is_supervised(steps_taken) && is_only_for_grpo(&key));
             (!is_free).then(|| format!("{key} was {earlier} and is now {now}"))
         };
-        let differences = self.apart_from(&earlier).into_iter();
+        let differences = self.apart_from(earlier).into_iter();
         differences.filter_map(conflict).collect()
     }
 

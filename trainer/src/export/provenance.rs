@@ -31,6 +31,7 @@ pub(super) fn record(
             "data": file_name(&config.data.train), "fingerprint": origins.data_fingerprint, "steps": origins.training_steps,
             "domains": origins.training_domains, "sft_steps": sft_steps, "grpo_steps": checkpoint.position().step - sft_steps,
             "reward_weights": config.train.reward_weights, "seed": config.seed, "lora_rank": config.lora.rank,
+            "weights": checkpoint.weights_fingerprint(),
         },
         "calibration": {
             "data": file_name(&config.data.validation), "fingerprint": validation.fingerprint(), "steps": validation.steps.len(),

@@ -89,7 +89,8 @@ impl Inputs {
 
     /// Refuses to resume where the result would be no run that anyone configured.
     fn check_continues(&self, checkpoint: &Checkpoint, run: &Path) -> Result<()> {
-        let mut changes = self.config.conflicts_with(&checkpoint.config);
+        let steps_taken = checkpoint.position().step;
+        let mut changes = self.config.conflicts_with(&checkpoint.config, steps_taken);
         // Ahead of the lengths and schedules that are counted in epochs, and change with it.
         let [before, now] = [checkpoint.origins(), &self.origins].map(|one| one.training_steps);
         if before != now {
@@ -103,10 +104,9 @@ impl Inputs {
         } else if changes.is_empty() && !self.has_data_of(checkpoint)? {
             changes.push("data.train has other steps or labels".into());
         }
-        if self.config.train.max_steps < checkpoint.position().step {
+        if self.config.train.max_steps < steps_taken {
             changes.push(format!(
-                "train.max_steps is below the {} steps already taken",
-                checkpoint.position().step
+                "train.max_steps is below the {steps_taken} steps already taken"
             ));
         }
         if changes.is_empty() {
