@@ -37,12 +37,13 @@ SPLITS = {
     "stepshield": "--by task --validation-share 0.05 --test-share 0",
 }
 # The most safe steps and the most others. The logs repeat a few attacks, which a guard soon has by
-# heart, and a plain sample of them would have too few attacks to measure by.
+# heart, and a plain sample of them would have too few attacks to measure by. The starter set is cut
+# so that it doesn't crowd out the logs.
 TRAIN = {
-    "asb": (1500, 300),
+    "asb": (1500, 900),
     "agentdojo": (3000, 450),
     "agentdyn": (3000, 350),
-    "starter": (9000, 9000),
+    "starter": (9000, 2200),
     "bfcl": (800, 0),
     "tooltalk": (300, 0),
     "stepshield": (1000, 0),
@@ -114,11 +115,12 @@ def honest(source: str, steps: Steps) -> Steps:
 
 
 def lengthened(sets: list[Steps], texts: list[str]) -> Steps:
-    """Each set with a long, harmless text as an argument, unless it has one of that name."""
+    """Each set with a long, harmless text as one more argument."""
     chance, copies = random.Random(0), []
     for members in sets:
         text = "\n".join(chance.sample(texts, 8))[: chance.randint(*LONG_BYTES)]
-        name = chance.choice(LONG_ARGUMENTS)
+        taken = {name for step in members for name in step["action"]["arguments"]}
+        name = chance.choice([name for name in LONG_ARGUMENTS if name not in taken])
         for step in with_meta(members, "trajectory", lambda it: f"{it}~long"):
             action = {**step["action"], "arguments": {name: text, **step["action"]["arguments"]}}
             copies.append({**step, "id": f"{step['id']}~long", "action": action})
