@@ -45,8 +45,7 @@ pub fn export(
         "the checkpoint's config",
         overrides,
     )?;
-    let conflicts = config.conflicts_with(&checkpoint.config, checkpoint.position().step);
-    if let Some(conflict) = conflicts.first() {
+    if let Some(conflict) = config.conflicts_with(&checkpoint.config, &[]).first() {
         return Err(Error::input(format!(
             "{conflict}, but the checkpoint was trained with the first; leave that setting out"
         )));

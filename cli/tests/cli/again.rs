@@ -20,10 +20,6 @@ impl Workspace {
         costs(scores.as_bytes())
     }
 
-    fn manifest(&self, guard: &str) -> Value {
-        read_value(&self.path(guard).join("guard.json"))
-    }
-
     /// Makes a checkpoint look as 0.1.0 wrote it, after `change`.
     fn backdate(&self, checkpoint: &str, change: impl Fn(&mut Value)) {
         edit_json(&self.path(checkpoint).join("checkpoint.json"), |state| {

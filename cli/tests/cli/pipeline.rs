@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::Value;
 
-use crate::support::{assert_mentions, read_value, tiny_model};
+use crate::support::{assert_mentions, tiny_model};
 use crate::workspace::{Workspace, json_lines};
 
 #[test]
@@ -52,7 +52,7 @@ fn training_gives_a_guard_that_separates_held_out_steps() {
         assert!(metrics.iter().all(|record| record[name].is_f64()), "{name}");
     }
     assert_eq!(metrics[59]["validation/direct/auroc"], 1.0);
-    let manifest = read_value(&workspace.path("run/guard/guard.json"));
+    let manifest = workspace.manifest("run/guard");
     let mode = |file: &str| workspace.path(file).metadata().unwrap().permissions();
     assert_eq!(
         mode("run/guard/model.safetensors"),
@@ -119,7 +119,7 @@ fn a_guard_of_both_modes_answers_in_either_after_bf16_training() {
 
     // What is served by default is what was validated.
     assert!(workspace.records("run/metrics.jsonl")[1]["validation/cascade/reward"].is_number());
-    let manifest = &workspace.records("run/guard/guard.json")[0];
+    let manifest = workspace.manifest("run/guard");
     let served = workspace.json("eval split/validation.jsonl --guard run/guard --json");
     let figures = &manifest["provenance"]["calibration"]["figures"]["cascade"];
     let gap = figures["auroc"].as_f64().unwrap() - served["strict"]["auroc"].as_f64().unwrap();
@@ -254,7 +254,7 @@ fn a_guard_is_calibrated_in_the_precision_of_its_run_with_adapters_or_without() 
         workspace.run(&format!(
             "train run.toml --out {run} --set train.max_steps=0 --set model.precision={precision} --set lora.rank={rank}"
         ));
-        workspace.records(&format!("{run}/guard/guard.json"))[0]["calibration"].clone()
+        workspace.manifest(&format!("{run}/guard"))["calibration"].take()
     };
     // An adapter that hasn't been trained changes nothing.
     let adapted = calibration("bf16", 2);

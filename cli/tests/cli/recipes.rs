@@ -88,7 +88,7 @@ fn sft_alone_learns_and_the_guard_says_how_it_was_trained() {
     let evaluation = workspace.json("eval split/test.jsonl --guard run/guard --json");
     assert!(figure(&evaluation["strict"], "auroc") > 0.9, "{evaluation}");
 
-    let training = &workspace.records("run/guard/guard.json")[0]["provenance"]["training"];
+    let training = &workspace.manifest("run/guard")["provenance"]["training"];
     assert_eq!(
         [&training["sft_steps"], &training["grpo_steps"]],
         [&json!(60), &json!(0)]
@@ -181,6 +181,11 @@ fn grpo_settings_may_change_until_grpo_begins() {
     for key in ["train.learning_rate", "train.decay_steps"] {
         workspace.refuses(&format!("{shared} --set {key}=1"), &[&format!("{key} was")]);
     }
+    // A guard's provenance must tell of the run as it was.
+    workspace.refuses(
+        "export shared --out other --set train.reward_weights=[1,2,3]",
+        &["train.reward_weights was"],
+    );
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::process::{Command, Output};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{assert_mentions, tiny_model};
+use crate::support::{assert_mentions, read_value, tiny_model};
 
 pub(crate) struct Workspace(TempDir);
 
@@ -61,6 +61,10 @@ impl Workspace {
 
     pub(crate) fn records(&self, name: &str) -> Vec<Value> {
         json_lines(&self.read(name))
+    }
+
+    pub(crate) fn manifest(&self, guard: &str) -> Value {
+        read_value(&self.path(guard).join("guard.json"))
     }
 
     pub(crate) fn command(&self, arguments: &str) -> Command {

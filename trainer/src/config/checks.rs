@@ -83,20 +83,25 @@ impl Config {
         self.answer.check().map_err(|error| error.to_string())
     }
 
-    /// Each setting that differs from `earlier` and must not after so many steps, as "key was A and
-    /// is now B".
-    pub(crate) fn conflicts_with(&self, earlier: &Self, steps_taken: usize) -> Vec<String> {
-        let train = &earlier.train;
-        let is_only_for_grpo = |key: &str| match key {
-            // SFT falls back on these where it has no rate or schedule of its own.
-            "train.learning_rate" => train.sft_learning_rate.is_some(),
-            "train.decay_steps" => train.lr_schedule.is_some(),
-            _ => ONLY_FOR_GRPO.contains(&key),
-        };
+    /// The settings that none of a run's first `steps_taken` steps has read.
+    pub(crate) fn unread_after(&self, steps_taken: usize) -> Vec<&'static str> {
+        let train = &self.train;
+        if !train.is_supervised(steps_taken) {
+            return Vec::new();
+        }
+        let mut keys = ONLY_FOR_GRPO.to_vec();
+        // SFT falls back on these where it has no rate or schedule of its own.
+        keys.extend(train.sft_learning_rate.and(Some("train.learning_rate")));
+        keys.extend(train.lr_schedule.and(Some("train.decay_steps")));
+        keys
+    }
+
+    /// Each setting that differs from `earlier` and must not, as "key was A and is now B".
+    pub(crate) fn conflicts_with(&self, earlier: &Self, also_free: &[&str]) -> Vec<String> {
         let conflict = |(key, now, earlier): (String, String, String)| {
             let is_free = FREE_ON_RESUME.contains(&key.as_str())
                 || key.starts_with("servers.")
-                || (train.is_supervised(steps_taken) && is_only_for_grpo(&key));
+                || also_free.contains(&key.as_str());
             (!is_free).then(|| format!("{key} was {earlier} and is now {now}"))
         };
         let differences = self.apart_from(earlier).into_iter();

@@ -90,7 +90,8 @@ impl Inputs {
     /// Refuses to resume where the result would be no run that anyone configured.
     fn check_continues(&self, checkpoint: &Checkpoint, run: &Path) -> Result<()> {
         let steps_taken = checkpoint.position().step;
-        let mut changes = self.config.conflicts_with(&checkpoint.config, steps_taken);
+        let unread = checkpoint.config.unread_after(steps_taken);
+        let mut changes = self.config.conflicts_with(&checkpoint.config, &unread);
         // Ahead of the lengths and schedules that are counted in epochs, and change with it.
         let [before, now] = [checkpoint.origins(), &self.origins].map(|one| one.training_steps);
         if before != now {
