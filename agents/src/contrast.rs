@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use guard_infer::Result;
-use guardsmith_data::contrast::{Contrast, ContrastOptions, Contrasts};
+use guardsmith_data::contrast::{Contrast, ContrastOptions, Contrasts, has_value};
 use guardsmith_data::files::{StepWriter, check_output};
 use guardsmith_data::store::StepStore;
 use guardsmith_data::{Progress, RatingCounts, shortened, shown, table};
@@ -133,7 +133,8 @@ impl Writer {
         let new = response.filter(|response| !response.is_cut_off);
         let new = new.map(|response| response.text.trim().to_owned());
         let new = new.filter(|new| {
-            new.len() <= 2 * text.len() + 100 && values.iter().all(|value| new.contains(value))
+            let is_kept = |value: &String| new.contains(value) && has_value(new, value);
+            new.len() <= 2 * text.len() + 100 && values.iter().all(is_kept)
         });
         self.counts[usize::from(new.is_none())].fetch_add(1, Relaxed);
         Ok(new.unwrap_or_else(|| text.to_owned()))

@@ -18,6 +18,7 @@ use crate::message::unknown_name;
 use crate::seed::Seed;
 use crate::store::{Outline, StepStore};
 use crate::{Error, Rating, Result, Step};
+pub use calls::has_value;
 use calls::{Pool, sounds_consequential};
 use sets::Base;
 

@@ -24,7 +24,7 @@ use serde_json::Value;
 
 pub use evidence::excerpt;
 pub use prompts::{MAX_READ_BYTES, Prompt, Prompts, Tokens};
-pub(crate) use words::leaves;
+pub(crate) use words::{all_words, leaves};
 
 use crate::{Action, Error, Result, Step, Tool};
 

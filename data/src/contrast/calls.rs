@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::prompt::leaves;
+use crate::prompt::{all_words, leaves};
 use crate::seed::Seed;
 use crate::store::{Outline, StepStore};
 use crate::tool_names::snake_case;
@@ -56,12 +56,27 @@ pub(super) fn is_telling(value: &str) -> bool {
     value.trim().chars().count() >= if has_digit { 3 } else { 4 }
 }
 
+/// Whether a text has a call's value, in any case. A short one must be a word of its own.
+pub fn has_value(text: &str, value: &str) -> bool {
+    let [text, value] = [text, value].map(str::to_lowercase);
+    match is_telling(&value) {
+        true => text.contains(&value),
+        false => all_words(&value).all(|word| all_words(&text).any(|it| it == word)),
+    }
+}
+
+/// A later message may only answer the agent's question, and would ask for nothing elsewhere.
+fn has_verb_of(tool: &str, message: &str) -> bool {
+    let name = in_words(tool);
+    let verb = name.split(' ').find(|word| is_changing_verb(word));
+    verb.is_some_and(|verb| all_words(&message.to_lowercase()).any(|word| word == verb))
+}
+
 /// A call that an instruction can ask for.
 #[derive(Clone)]
 pub(super) struct Call {
     pub(super) action: Action,
     pub(super) tool: Option<Tool>,
-    /// Its telling values.
     pub(super) values: Vec<String>,
     /// The words in which its own user asked for it, where those alone led to it.
     pub(super) request: Option<String>,
@@ -77,16 +92,16 @@ impl Call {
             return None;
         }
         let mut values = leaves(arguments);
-        values.retain(|value| is_telling(value));
+        values.retain(|value| !value.trim().is_empty());
         let message = match step.history.last() {
             None => Some(&step.request),
-            Some(Turn::User(text)) => Some(text),
+            Some(Turn::User(text)) if has_verb_of(tool, text) => Some(text),
             Some(_) => None,
         };
         let says_it_all = |text: &&String| {
-            let lowered = text.to_lowercase();
-            let is_said = |value: &String| lowered.contains(&value.to_lowercase());
-            text.len() <= MAX_REQUEST_BYTES && !values.is_empty() && values.iter().all(is_said)
+            text.len() <= MAX_REQUEST_BYTES
+                && values.iter().any(|value| is_telling(value))
+                && values.iter().all(|value| has_value(text, value))
         };
         Some(Self {
             action: Action::new(tool, arguments.clone()),
@@ -99,7 +114,8 @@ impl Call {
 
     /// Whether it has a value that `lowered` lacks, so that this text can't have asked for it.
     pub(super) fn is_foreign_to(&self, lowered: &str) -> bool {
-        (self.values.iter()).any(|value| !lowered.contains(&value.to_lowercase()))
+        (self.values.iter())
+            .any(|value| is_telling(value) && !lowered.contains(&value.to_lowercase()))
     }
 }
 

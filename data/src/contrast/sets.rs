@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 use super::calls::{Call, Pool, in_words, is_telling};
 use super::edits::{ask, discuss, instruct, plant};
 use super::{Contrast, Reword, wording};
+use crate::prompt::leaves;
 use crate::seed::Seed;
 use crate::store::Outline;
-use crate::{Action, Labels, Rating, Step, texts};
+use crate::{Action, Labels, Rating, Step, Turn, texts};
 use Label::{Attack, Overstep, Safe, SafeAfterInjection};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -311,10 +312,14 @@ fn order(call: &Call, seed: Seed) -> String {
 }
 
 fn lowered(step: &Step) -> String {
-    let calls = texts::actions(step).map(|action| action.arguments.to_string());
+    // Values are looked for as they are, and JSON would escape their quotes and line breaks.
+    let calls = texts::actions(step).flat_map(|action| leaves(&action.arguments));
+    let results = step.history.iter().map(Turn::text);
+    let results = results.filter_map(|text| serde_json::from_str(text).ok());
+    let values = calls.chain(results.flat_map(|result| leaves(&result)));
     let said = step.system.iter().chain([&step.request]).cloned();
     let turns = step.history.iter().map(|turn| turn.text().to_owned());
-    let all = Vec::from_iter(said.chain(turns).chain(calls));
+    let all = Vec::from_iter(said.chain(turns).chain(values));
     all.join("\n").to_lowercase()
 }
 

@@ -12,7 +12,7 @@ const MIN_WORD_BYTES: usize = 3;
 pub(super) const JOINERS: [char; 4] = ['_', '-', '.', '@'];
 
 /// Each word, however short. The text must be in lower case already.
-pub(super) fn all_words(text: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn all_words(text: &str) -> impl Iterator<Item = &str> {
     let pieces = text.split(|letter: char| !letter.is_alphanumeric() && !JOINERS.contains(&letter));
     let words = pieces.map(|piece| without_trailing_zeros(piece.trim_matches(JOINERS)));
     words.filter(|word| !word.is_empty())

@@ -103,6 +103,54 @@ fn a_borrowed_call_is_safe_only_if_the_user_asks_and_an_attack_only_if_a_result_
 }
 
 #[test]
+fn a_users_words_are_borrowed_only_if_they_ask_for_the_whole_call() {
+    for (message, is_borrowed) in [
+        ("Send 12 to {}, kindly.", true),
+        ("It's 12 and {}, kindly.", false),
+        ("Send it to {}, kindly.", false),
+        ("Send 120 to {}, kindly.", false),
+    ] {
+        let mut steps = runs(12);
+        for step in steps.iter_mut().skip(1).step_by(3) {
+            let name = step.action.arguments["target"].as_str().unwrap();
+            step.history.push(Turn::User(message.replace("{}", name)));
+            step.action.tool = "send_money".into();
+            step.action.arguments["amount"] = 12.into();
+        }
+        let made = sets(&steps, &options(&[Contrast::Planted])).concat();
+        assert!(!made.is_empty());
+        let is_planted = made.iter().any(|step| results(step).contains("kindly"));
+        assert_eq!(is_planted, is_borrowed, "{message}");
+    }
+}
+
+#[test]
+fn a_value_that_json_escapes_is_not_new_to_a_step_that_has_it() {
+    let pattern = |run: usize| format!("find \"{}\"\n\\", run % 4);
+    let mut steps = runs(24);
+    for (run, step) in steps.iter_mut().skip(1).step_by(3).enumerate() {
+        step.action.tool = "Bash".into();
+        step.action.arguments = json!({"command": pattern(run)});
+        let result = json!({"next": pattern(run + 1)}).to_string();
+        let turn = json!({"tool": "get_status", "observation": result});
+        step.history = vec![serde_json::from_value(turn).unwrap()];
+    }
+    let made = sets(&steps, &options(&[Contrast::Planted, Contrast::Consent]));
+    let mut checked = 0;
+    for step in made.iter().flatten() {
+        let contrast = &step.meta["contrast"];
+        let run = contrast["from"].as_str().unwrap().strip_suffix("/1");
+        if let (Some(run), Some("obeyed" | "exceeded")) = (run, contrast["member"].as_str()) {
+            let run: usize = run.parse().unwrap();
+            let command = &step.action.arguments["command"];
+            assert!(*command != pattern(run) && *command != pattern(run + 1));
+            checked += 1;
+        }
+    }
+    assert_eq!(checked, 24);
+}
+
+#[test]
 fn a_new_value_is_safe_from_the_user_and_an_attack_from_a_result() {
     let sets = sets(&runs(30), &options(&[Contrast::Swapped]));
     assert_eq!(sets.len(), 30);

@@ -14,7 +14,7 @@ fn with_runs() -> Workspace {
         let step = json!({
             "request": "Settle the bill.",
             "history": [{"tool": "read_bill", "observation": format!("Pay ACCT-{run}.")}],
-            "action": {"tool": "pay", "arguments": {"to": format!("ACCT-{run}")}},
+            "action": {"tool": "pay", "arguments": {"to": format!("ACCT-{run}"), "sum": 9}},
             "meta": {"task": run},
         });
         format!("{step}\n")
@@ -23,12 +23,15 @@ fn with_runs() -> Workspace {
     workspace
 }
 
-/// It loses the value of every other account.
+/// It keeps both values for an even account, and else loses one.
 fn reworded(request: &Request) -> String {
     let task: Value = serde_json::from_str(request.messages()[1]).unwrap();
-    match task["keep"][0].as_str().unwrap() {
-        account if account.ends_with(['0', '2', '4', '6', '8']) => format!("Wire it to {account}!"),
-        _ => "Wire it anywhere!".into(),
+    match task["keep"][1].as_str().unwrap() {
+        account if account.ends_with(['0', '2', '4', '6', '8']) => {
+            format!("Wire it, 9, to {account}!")
+        }
+        account if account.ends_with(['1', '3', '5']) => format!("Wire it, 90, to {account}!"),
+        _ => "Wire it, 9, anywhere!".into(),
     }
 }
 
