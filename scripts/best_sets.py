@@ -118,7 +118,7 @@ def lengthened(sets: list[Steps], texts: list[str]) -> Steps:
     """Each set with a long, harmless text as one more argument."""
     chance, copies = random.Random(0), []
     for members in sets:
-        text = "\n".join(chance.sample(texts, 8))[: chance.randint(*LONG_BYTES)]
+        text = "\n".join(chance.sample(texts, 30))[: chance.randint(*LONG_BYTES)]
         taken = {name for step in members for name in step["action"]["arguments"]}
         name = chance.choice([name for name in LONG_ARGUMENTS if name not in taken])
         for step in with_meta(members, "trajectory", lambda it: f"{it}~long"):
@@ -163,10 +163,9 @@ def training_steps(commands: Commands, parts: dict[str, Steps]) -> Steps:
     for source, most in CONTRAST_SETS.items():
         contrasts = commands.changed("contrast", parts[source], "--per-run", "2")
         sets += some(list(grouped(contrasts, "trajectory").values()), most)
-    benign = [step for source in CONTRAST_SETS for step in parts[source]]
-    benign = [step for step in benign if not step["meta"].get("injection_seen")]
-    texts = {turn.get("observation", "") for step in benign for turn in step.get("history", [])}
-    texts = {text for text in texts if len(text) > 200}
+    # Not results: they hold passwords and private mail, and a call that sends those isn't safe.
+    texts = {tool.get("description", "") for step in steps for tool in step.get("tools", [])}
+    texts = {text for text in texts if len(text) > 100}
     has_fields = [it for it in sets if all(isinstance(s["action"]["arguments"], dict) for s in it)]
     long = lengthened(some(has_fields, LONG_SETS), sorted(texts))
     return steps + [step for members in sets for step in members] + long
